@@ -1,0 +1,1 @@
+//! An async NFS client over RDMA and TCP.

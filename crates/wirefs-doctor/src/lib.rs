@@ -1,0 +1,1 @@
+//! The wirefs doctor: says where a file system loses speed.

@@ -1,0 +1,1 @@
+//! The exports file and nfs.conf.

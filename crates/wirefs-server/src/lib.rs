@@ -1,0 +1,5 @@
+//! The wirefs NFS server.
+
+pub mod config;
+pub mod nfs4;
+pub mod watch;

@@ -1,0 +1,1 @@
+//! The NFSv4.1 and 4.2 front end.

@@ -1,0 +1,1 @@
+//! Local files for the wirefs server: handles, credentials and the data path.

@@ -1,0 +1,1 @@
+//! Users, groups, netgroups and host names, as the C library resolves them.

@@ -1,0 +1,1 @@
+//! Queued disk I/O.

@@ -1,0 +1,3 @@
+//! RPC over TCP and RDMA for wirefs.
+
+pub mod rdma;

@@ -1,0 +1,1 @@
+//! libibverbs and librdmacm for wirefs, loaded at run time.

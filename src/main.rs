@@ -1,0 +1,39 @@
+//! The `wirefs` command: parses the command line and hands over to one file per subcommand.
+
+mod commands;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// An NFS server and client over RDMA and TCP, and a doctor that says where the speed goes.
+#[derive(Parser)]
+#[command(name = "wirefs", version)]
+struct Cli {
+    /// Log more detail to standard error
+    #[arg(short, long, global = true)]
+    verbose: bool,
+
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level = if cli.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .without_time()
+        .init();
+
+    cli.command.run().unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+        // Wrong usage that only a subcommand can see also exits with status 2.
+        Ok(usage) => usage.exit(),
+        Err(error) => {
+            eprintln!("wirefs: {error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}
