@@ -5,6 +5,10 @@ mod commands;
 use std::process::ExitCode;
 
 use clap::Parser;
+use wirefs_sys::costs::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// An NFS server and client over RDMA and TCP, and a doctor that says where the speed goes.
 #[derive(Parser)]

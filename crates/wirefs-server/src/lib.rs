@@ -1,5 +1,13 @@
 //! The wirefs NFS server.
+//!
+//! A part of wirefs with no stable interface: programs run `wirefs serve`.
 
+mod access;
 pub mod config;
-pub mod nfs4;
+mod mount;
+mod nfs3;
+mod nfs4;
+mod rpcbind;
+mod server;
+mod service;
 pub mod watch;

@@ -61,3 +61,12 @@ unsafe impl GlobalAlloc for CountingAllocator {
         unsafe { System.dealloc(block, layout) }
     }
 }
+
+/// Gives the kernel back the heap that a burst of work left free.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes no pointer and may be called at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

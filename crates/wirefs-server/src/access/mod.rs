@@ -1,0 +1,1 @@
+//! Who may use which export, and as whom.

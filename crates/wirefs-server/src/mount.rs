@@ -1,0 +1,1 @@
+//! The MOUNT program (RFC 1813 Appendix I).

@@ -1,0 +1,1 @@
+//! The NFSv3 front end (RFC 1813).

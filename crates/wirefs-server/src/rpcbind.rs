@@ -1,0 +1,1 @@
+//! Registration with the local rpcbind (RFC 1833).

@@ -1,0 +1,1 @@
+//! Hands each RPC call to its program.

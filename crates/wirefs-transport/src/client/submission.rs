@@ -1,0 +1,159 @@
+//! The queue between callers and a connection's driver, and the ways in which a call ends.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use tokio::sync::oneshot;
+use wirefs_proto::rpc;
+use wirefs_proto::xdr::{Decoder, padding};
+use wirefs_sys::buffer::Buffer;
+use wirefs_sys::sync::LocalMutex;
+
+use super::{Lost, Request, Response, Sink};
+
+pub(crate) fn malformed_reply() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the server sent a malformed reply")
+}
+
+pub(super) fn closed() -> Arc<io::Error> {
+    Arc::new(io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was closed"))
+}
+
+impl Sink {
+    /// Where the data lies in the reply that starts with `prefix`, if that can be seen.
+    pub(crate) fn data_range(&self, prefix: &[u8]) -> io::Result<Option<Range<usize>>> {
+        let Some(start) = (self.locate)(prefix) else { return Ok(None) };
+        let length_word = start.checked_sub(4).and_then(|at| prefix.get(at..)).unwrap_or_default();
+        let length =
+            Decoder::new(length_word).count(self.buffer.len()).or(Err(malformed_reply()))?;
+        Ok(Some(start..start + length))
+    }
+}
+
+/// A call that a driver has to answer or fail.
+pub(crate) struct Submission {
+    pub xid: u32,
+    pub request: Request,
+    caller: oneshot::Sender<Result<Response, Lost>>,
+}
+
+impl Submission {
+    /// Answers with a reply whose `placed_bytes` of data are in `sink` and not in `head`.
+    pub fn answer(self, head: Vec<u8>, mut sink: Option<Buffer>, placed_bytes: usize) {
+        if let Some(buffer) = &mut sink {
+            buffer.set_len(placed_bytes);
+        }
+        // The call's data is let go first, so that the woken caller finds it unshared.
+        drop(self.request);
+        let _ = self.caller.send(Ok(Response { head, data: sink }));
+    }
+
+    /// Answers with a reply that still holds its data, which is copied to the sink.
+    pub fn answer_inline(mut self, reply: &[u8]) -> io::Result<()> {
+        let mut sink = self.request.sink.take();
+        let range = sink.as_ref().map(|sink| sink.data_range(reply)).transpose()?.flatten();
+        let range = range.unwrap_or(reply.len()..reply.len());
+        let after = reply.get(range.end + padding(range.len())..).ok_or_else(malformed_reply)?;
+        if let Some(sink) = &mut sink {
+            sink.buffer[..range.len()].copy_from_slice(&reply[range.clone()]);
+        }
+        let head = [&reply[..range.start], after].concat();
+        self.answer(head, sink.map(|sink| sink.buffer), range.len());
+        Ok(())
+    }
+
+    pub fn fail(mut self, cause: &Arc<io::Error>) {
+        let sink = self.request.sink.take().map(|sink| sink.buffer);
+        drop(self.request);
+        let _ = self.caller.send(Err(Lost { cause: cause.clone(), sink }));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue(LocalMutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    submissions: VecDeque<Submission>,
+    driver: Option<Waker>,
+    ended: Option<Arc<io::Error>>,
+}
+
+impl Queue {
+    pub fn submit(&self, request: Request) -> oneshot::Receiver<Result<Response, Lost>> {
+        let (caller, answer) = oneshot::channel();
+        let submission = Submission { xid: rpc::xid(&request.head).unwrap_or(0), request, caller };
+        let mut waiting = self.0.lock();
+        match &waiting.ended {
+            Some(cause) => submission.fail(cause),
+            None => waiting.submissions.push_back(submission),
+        }
+        let driver = waiting.driver.take();
+        drop(waiting);
+        driver.into_iter().for_each(Waker::wake);
+        answer
+    }
+
+    pub fn close(&self) {
+        self.end(&closed());
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.lock().ended.is_some()
+    }
+
+    fn end(&self, cause: &Arc<io::Error>) {
+        let mut waiting = self.0.lock();
+        waiting.ended.get_or_insert_with(|| cause.clone());
+        let (unsent, driver) = (std::mem::take(&mut waiting.submissions), waiting.driver.take());
+        drop(waiting);
+        unsent.into_iter().for_each(|submission| submission.fail(cause));
+        driver.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// The driver's end of the queue. Dropping it closes the connection.
+pub(crate) struct Submissions {
+    queue: Arc<Queue>,
+    taken: VecDeque<Submission>,
+}
+
+impl Submissions {
+    pub(super) fn new(queue: Arc<Queue>) -> Self {
+        Self { queue, taken: VecDeque::new() }
+    }
+
+    /// The next call, or an error once the connection's owner has closed it.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Submission>> {
+        if self.taken.is_empty() {
+            self.poll_closed(cx)?;
+            std::mem::swap(&mut self.taken, &mut self.queue.0.lock().submissions);
+        }
+        self.taken.pop_front().map_or(Poll::Pending, |submission| Poll::Ready(Ok(submission)))
+    }
+
+    /// Fails once the owner has closed the connection; until then, any change wakes the task.
+    pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let mut waiting = self.queue.0.lock();
+        if let Some(cause) = &waiting.ended {
+            return Err(io::Error::new(cause.kind(), cause.clone()));
+        }
+        waiting.driver = Some(cx.waker().clone());
+        Ok(())
+    }
+
+    /// Ends the connection, failing `outstanding` and every call that is queued or still to come.
+    pub fn fail(&mut self, cause: &Arc<io::Error>, outstanding: impl Iterator<Item = Submission>) {
+        self.queue.end(cause);
+        outstanding.chain(self.taken.drain(..)).for_each(|submission| submission.fail(cause));
+    }
+}
+
+impl Drop for Submissions {
+    fn drop(&mut self) {
+        self.queue.close();
+    }
+}

@@ -1,0 +1,152 @@
+//! Writes queued messages as records, many to a system call, without copying their payloads.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::task::{Context, Poll, ready};
+
+use rustix::net::{SendAncillaryBuffer, SendFlags};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use wirefs_proto::xdr::padding;
+
+use super::LAST_FRAGMENT;
+
+const SLICES_PER_SEND: usize = 128;
+
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    Bytes(&'a [u8]),
+    File { file: BorrowedFd<'a>, offset: u64, length: usize },
+}
+
+impl Part<'_> {
+    fn len(&self) -> usize {
+        match *self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::File { length, .. } => length,
+        }
+    }
+}
+
+pub(super) trait Outgoing {
+    fn head(&self) -> &[u8];
+    /// The payload, and its position in the head.
+    fn payload(&self) -> Option<(usize, Part<'_>)>;
+}
+
+struct Record<M> {
+    mark: [u8; 4],
+    length: usize,
+    message: M,
+}
+
+impl<M: Outgoing> Record<M> {
+    fn parts(&self) -> [Part<'_>; 5] {
+        let head = self.message.head();
+        let (position, payload) = self.message.payload().unwrap_or((head.len(), Part::Bytes(&[])));
+        let (before, after) = head.split_at(position);
+        let zeros = &[0; 3][..padding(payload.len())];
+        [
+            Part::Bytes(&self.mark),
+            Part::Bytes(before),
+            payload,
+            Part::Bytes(zeros),
+            Part::Bytes(after),
+        ]
+    }
+}
+
+pub(super) struct Outbox<M> {
+    records: VecDeque<Record<M>>,
+    /// How much of the first record has gone.
+    sent_bytes: usize,
+    queued_bytes: usize,
+}
+
+impl<M: Outgoing> Outbox<M> {
+    pub fn new() -> Self {
+        Self { records: VecDeque::new(), sent_bytes: 0, queued_bytes: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    pub fn push(&mut self, message: M) {
+        let payload_bytes = message.payload().map_or(0, |(_, payload)| payload.len());
+        let body_bytes = message.head().len() + payload_bytes + padding(payload_bytes);
+        let mark = (body_bytes as u32 | LAST_FRAGMENT).to_be_bytes();
+        let length = mark.len() + body_bytes;
+        self.queued_bytes += length;
+        self.records.push_back(Record { mark, length, message });
+    }
+
+    /// Sends until nothing is queued, handing each message that has gone to `sent`.
+    pub fn poll_flush(
+        &mut self,
+        stream: &TcpStream,
+        cx: &mut Context<'_>,
+        mut sent: impl FnMut(M),
+    ) -> Poll<io::Result<()>> {
+        while !self.records.is_empty() {
+            ready!(stream.poll_write_ready(cx))?;
+            self.sent_bytes += match stream.try_io(Interest::WRITABLE, || self.send(stream)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                count => count?,
+            };
+            while self.records.front().is_some_and(|record| record.length <= self.sent_bytes)
+                && let Some(record) = self.records.pop_front()
+            {
+                self.sent_bytes -= record.length;
+                self.queued_bytes -= record.length;
+                sent(record.message);
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Makes one system call: for the next file range, or for all the bytes before one.
+    fn send(&self, stream: &TcpStream) -> io::Result<usize> {
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
+        let (mut count, mut skip, mut flags) = (0, self.sent_bytes, SendFlags::NOSIGNAL);
+        for part in self.records.iter().flat_map(Record::parts) {
+            if skip >= part.len() {
+                skip -= part.len();
+                continue;
+            }
+            match part {
+                Part::Bytes(bytes) if count < SLICES_PER_SEND => {
+                    slices[count] = IoSlice::new(&bytes[std::mem::take(&mut skip)..]);
+                    count += 1;
+                }
+                Part::File { file, offset, length } if count == 0 => {
+                    return send_file(stream, file, offset + skip as u64, length - skip);
+                }
+                _ => {
+                    flags |= SendFlags::MORE;
+                    break;
+                }
+            }
+        }
+        let mut no_control = SendAncillaryBuffer::default();
+        Ok(rustix::net::sendmsg(stream, &slices[..count], &mut no_control, flags)?)
+    }
+}
+
+fn send_file(
+    stream: &TcpStream,
+    file: BorrowedFd<'_>,
+    mut offset: u64,
+    length: usize,
+) -> io::Result<usize> {
+    match rustix::fs::sendfile(stream, file, Some(&mut offset), length)? {
+        // The record's length has gone out, and zeros would be false data. The client asks again.
+        0 => Err(io::Error::other("a file shrank while it was being sent")),
+        count => Ok(count),
+    }
+}
