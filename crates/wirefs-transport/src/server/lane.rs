@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -172,7 +173,8 @@ impl<S: Service> Lane<S> {
 
 impl<S: Service> Drop for Lane<S> {
     fn drop(&mut self) {
-        // A parked call may hold a session's slot, so it runs although its reply has nowhere to go.
+        self.mailbox.is_closed.store(true, Relaxed);
+        // A parked call may hold a session's slot, and then runs although nobody gets its reply.
         self.flush();
         self.event_loop.mailboxes.borrow_mut().remove(&self.ticket.peer.connection);
         self.event_loop.lane_closed.notify_one();

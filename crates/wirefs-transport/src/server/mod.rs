@@ -65,7 +65,7 @@ pub enum Step {
 pub trait Service: Send + Sync + 'static {
     /// What each loop and each worker keeps for itself.
     type Local: 'static;
-    /// How far a parked call has come. It is dropped unfinished only if the server stops.
+    /// How far a parked call has come.
     type Progress: Default + Send + 'static;
 
     fn local(&self) -> Self::Local;
@@ -82,6 +82,11 @@ pub trait Service: Send + Sync + 'static {
         progress: &mut Self::Progress,
         patience: Patience,
     ) -> Step;
+
+    /// Whether a parked call is dropped, instead of run, once its connection has ended.
+    fn is_abandoned(_progress: &Self::Progress) -> bool {
+        false
+    }
 
     /// Lets go of what `local` no longer needs. Each thread calls this about once a second after
     /// it has worked, until it returns false, and at once on [`Server::sweep`].

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -43,6 +44,7 @@ pub(super) struct Finished {
 /// What one connection and the workers pass to each other.
 pub(super) struct Mailbox<S: Service> {
     peer: Peer,
+    pub is_closed: AtomicBool,
     mail: LocalMutex<Mail<S>>,
 }
 
@@ -59,6 +61,7 @@ impl<S: Service> Mailbox<S> {
         let (brief, finished) = (VecDeque::new(), VecDeque::new());
         Self {
             peer,
+            is_closed: AtomicBool::new(false),
             mail: LocalMutex::new(Mail { brief, has_worker: false, finished, connection: None }),
         }
     }
@@ -258,7 +261,7 @@ impl<S: Service> Workers<S> {
         }
     }
 
-    /// Runs `job`, moving `now` on to when it ended. `None` means that it parked again.
+    /// Runs `job`, moving `now` on to when it ended. `None` means that it has no reply yet.
     fn run_job(
         self: &Arc<Self>,
         local: &mut S::Local,
@@ -266,6 +269,9 @@ impl<S: Service> Workers<S> {
         mut job: Job<S>,
         now: &mut Instant,
     ) -> Option<Finished> {
+        if mailbox.is_closed.load(Relaxed) && S::is_abandoned(&job.progress) {
+            return None;
+        }
         self.counters.queue_ns.add_time(now.saturating_duration_since(job.parked_at));
         let call = Call { message: &job.buffer[job.range.clone()], peer: &mailbox.peer };
         let step =
