@@ -1,0 +1,111 @@
+//! What a workload needs of its target, whether that is local or an NFS server.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::order::Random;
+use crate::plan::Plan;
+use crate::stream::{Control, Finished};
+use crate::target::Target;
+use crate::workload::Workload;
+use crate::{local, remote};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A regular file or a block device.
+    Data,
+    Folder,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub kind: Kind,
+    pub bytes: u64,
+    pub file_id: u64,
+}
+
+/// Names are relative to the folder.
+pub(crate) trait Folder {
+    /// The same for every way to reach `name` that differs only in options.
+    fn full_name(&self, name: &Path) -> PathBuf;
+    /// Follows symbolic links.
+    fn entry(&self, name: &Path) -> io::Result<Entry>;
+    /// Makes an empty file, and fails if the name is taken.
+    fn create(&self, name: &Path) -> io::Result<()>;
+    fn set_len(&self, name: &Path, bytes: u64) -> io::Result<()>;
+    fn remove(&self, name: &Path) -> io::Result<()>;
+    fn create_folder(&self, name: &Path) -> io::Result<()>;
+    fn remove_folder(&self, name: &Path) -> io::Result<()>;
+    /// Opens a file for one stream, and does all the set-up that is not to be measured.
+    fn engine<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Engine + 'a>>;
+}
+
+impl dyn Folder + '_ {
+    pub fn find(&self, name: &Path) -> Result<Option<Entry>> {
+        match self.entry(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => self.named("look up", name, result.map(Some)),
+        }
+    }
+
+    /// Says in the error what was done to which file.
+    pub fn named<T>(&self, verb: &str, name: &Path, result: io::Result<T>) -> Result<T> {
+        result.doing(|| format!("{verb} {}", self.full_name(name).display()))
+    }
+}
+
+/// One stream's share of a workload.
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a> {
+    pub workload: &'a Workload,
+    pub file: &'a Assignment,
+    pub stream: u64,
+}
+
+/// The part of a file that a stream covers.
+#[derive(Clone, Debug)]
+pub(crate) struct Assignment {
+    pub name: PathBuf,
+    pub region: Range<u64>,
+    /// Whether this program made the file.
+    pub is_scratch: bool,
+}
+
+impl Task<'_> {
+    pub fn plan(&self) -> Plan {
+        Plan::new(self.workload, self.file.region.clone(), self.stream)
+    }
+
+    /// Gives each buffer its contents, which also has its pages mapped before the clock starts.
+    pub fn filler(&self) -> impl FnMut(&mut [u8]) + use<> {
+        let zeros = self.workload.zero_data || !self.workload.pattern.writes();
+        let mut random = Random::new(self.stream);
+        move |bytes| if zeros { bytes.fill(0) } else { random.fill(bytes) }
+    }
+}
+
+/// A stream that is ready to start.
+pub(crate) trait Engine {
+    fn run(self: Box<Self>, control: Control) -> Result<Finished>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// Names and attributes, for which one connection is enough.
+    Housekeeping,
+    Load,
+}
+
+/// Opens the target's folder. The name is that of the target within it, if the target is a file.
+pub(crate) fn open(
+    target: &Target,
+    purpose: Purpose,
+) -> Result<(Box<dyn Folder>, Option<PathBuf>)> {
+    match target {
+        Target::Local(path) => local::open(path),
+        Target::Remote(url) => remote::open(url, purpose),
+    }
+}
