@@ -33,7 +33,7 @@ const TIMED_LAYOUT_SYNC_BLOCKS: u64 = 8;
 pub struct Bench {
     cancel: Cancel,
     scratch: Scratch,
-    pub(crate) moved_bytes: Arc<AtomicU64>,
+    moved_bytes: Arc<AtomicU64>,
 }
 
 impl Bench {
@@ -51,6 +51,15 @@ impl Bench {
 
     /// Removes the files that the runs made.
     pub fn close(mut self) -> Result<()> {
+        self.remove_files()
+    }
+
+    /// A count of the bytes moved so far, filling included, for another thread to watch.
+    pub fn progress(&self) -> Arc<AtomicU64> {
+        self.moved_bytes.clone()
+    }
+
+    pub(crate) fn remove_files(&mut self) -> Result<()> {
         self.scratch.remove_all()
     }
 

@@ -13,6 +13,9 @@ pub enum Error {
     /// The workload, or the job that describes it, cannot be run as written.
     #[error("{0}")]
     Invalid(String),
+    /// An option on the command line is wrong.
+    #[error("{0}")]
+    Usage(String),
     /// The file system has no direct I/O; a buffered run would work.
     #[error("{}: this file system refuses direct I/O; use direct=0", .0.display())]
     DirectUnsupported(PathBuf),

@@ -109,3 +109,7 @@ pub(crate) fn open(
         Target::Remote(url) => remote::open(url, purpose),
     }
 }
+
+pub(crate) fn is_file(target: &Target) -> Result<bool> {
+    open(target, Purpose::Housekeeping).map(|(_, name)| name.is_some())
+}

@@ -17,12 +17,15 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod fio;
+
 mod bench;
 mod cache;
 mod cancel;
 mod error;
 mod folder;
 mod local;
+mod metadata;
 mod order;
 mod outcome;
 mod phase;
@@ -30,7 +33,9 @@ mod plan;
 mod remote;
 mod scratch;
 mod stream;
+mod sweep;
 mod target;
+mod units;
 mod usage;
 mod workload;
 
@@ -38,6 +43,8 @@ pub use bench::Bench;
 pub use cache::Cache;
 pub use cancel::Cancel;
 pub use error::Error;
+pub use metadata::MetadataRates;
 pub use outcome::{Cpu, Outcome, Transfers};
+pub use sweep::Sweep;
 pub use target::Target;
 pub use workload::{Pattern, Workload};

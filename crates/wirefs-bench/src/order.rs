@@ -1,5 +1,7 @@
 //! Seeded randomness: numbers, data, and a shuffled order that needs no memory.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 /// SplitMix64.
 #[derive(Clone, Debug)]
 pub(crate) struct Random(u64);
@@ -7,6 +9,10 @@ pub(crate) struct Random(u64);
 impl Random {
     pub fn new(seed: u64) -> Self {
         Self(seed)
+    }
+
+    pub fn from_clock() -> Self {
+        Self(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64)
     }
 
     pub fn next(&mut self) -> u64 {

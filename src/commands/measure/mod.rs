@@ -1,12 +1,20 @@
 //! Subcommands that measure speed.
 
+mod bench;
+mod fio_options;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Measure a folder, a mount or an NFS server, with fio's options and job files
+    Bench(bench::Arguments),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Bench(arguments) => arguments.run(),
+        }
     }
 }

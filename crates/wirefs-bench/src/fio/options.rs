@@ -1,0 +1,216 @@
+//! fio's options: those that wirefs honours, and what each one sets.
+
+use super::job::{IoEngine, Job};
+use super::values::{Parsed, Value};
+use crate::order::Random;
+use crate::workload::{Durability, Pattern};
+
+/// One of fio's options.
+pub struct OptionSpec {
+    /// Its name, and then its aliases.
+    pub names: &'static [&'static str],
+    /// A word for its value. Empty for a switch that needs none.
+    pub value_name: &'static str,
+    /// What it does, in a line.
+    pub help: &'static str,
+    pub(super) set: fn(&mut Job, &mut Value) -> Parsed<()>,
+}
+
+macro_rules! options {
+    ($($($name:literal)|+, $value_name:literal, $help:literal,
+       |$job:ident, $value:ident| $effect:expr;)*) => {
+        &[$(OptionSpec {
+            names: &[$($name),+],
+            value_name: $value_name,
+            help: $help,
+            set: |$job, $value| {
+                $effect;
+                Ok(())
+            },
+        }),*]
+    };
+}
+
+/// The options that wirefs honours.
+pub const OPTIONS: &[OptionSpec] = options! {
+    "name", "NAME", "Start a job; options before the first one apply to all",
+        |job, value| job.load.name = value.text()?.into();
+    "description", "TEXT", "A note that the JSON report repeats",
+        |_job, value| value.text()?;
+    "rw" | "readwrite", "PATTERN", "read, write, randread, randwrite, rw or randrw [default: read]",
+        |job, value| job.load.pattern = value.choice(PATTERNS)?;
+    "bs" | "blocksize", "SIZE", "Bytes per operation [default: 4k]",
+        |job, value| update(&mut job.block_bytes, value.size_pair()?, |bytes| bytes);
+    "size", "SIZE", "Bytes that each stream covers [default: the file's size, or 256M]",
+        |job, value| job.load.size_bytes = non_zero(value.size()?);
+    "filesize", "SIZE", "A cap on size",
+        |job, value| job.file_bytes = non_zero(value.size()?);
+    "iodepth", "N", "Operations in flight in each stream [default: 1]",
+        |job, value| job.load.depth = value.count()?;
+    "numjobs", "N", "Streams, each with its own thread [default: 1]",
+        |job, value| job.load.streams = value.count()?;
+    "ioengine", "ENGINE", "psync, io_uring, libaio or posixaio; a URL always uses our client",
+        |job, value| job.engine = Some(value.choice(ENGINES)?);
+    "direct", "0|1", "Go past this host's page cache",
+        |job, value| job.load.direct = value.switch()?;
+    "buffered", "0|1", "The opposite of direct",
+        |job, value| job.load.direct = !value.switch()?;
+    "runtime" | "timeout", "TIME", "Stop after this long",
+        |job, value| job.load.runtime = Some(value.time()?).filter(|time| !time.is_zero());
+    "time_based", "", "Go round the file until runtime ends",
+        |job, value| job.load.time_based = value.switch()?;
+    "ramp_time", "TIME", "Run this long before measuring",
+        |job, value| job.load.ramp = value.time()?;
+    "startdelay", "TIME", "Wait this long before starting",
+        |job, value| job.load.start_delay = value.time()?;
+    "directory", "PATH", "The folder, within the target, for the job's files",
+        |job, value| job.load.directory = one_path(value.text()?)?.into();
+    "filename", "PATH", "One file for all streams; a write job overwrites it",
+        |job, value| job.load.filename = Some(one_path(value.text()?)?.into());
+    "nrfiles", "1", "Files per stream; only 1 is supported",
+        |_job, value| value.choice(&[("1", ())])?;
+    "offset", "SIZE", "Where in the file to start",
+        |job, value| job.load.offset_bytes = value.size()?;
+    "offset_increment", "SIZE", "How much further on each stream starts",
+        |job, value| job.load.offset_step_bytes = value.size()?;
+    "io_size" | "io_limit", "SIZE", "Bytes to move, if not size",
+        |job, value| job.load.io_bytes = non_zero(value.size()?);
+    "number_ios", "N", "Stop after this many operations",
+        |job, value| job.load.most_operations = non_zero(value.size()?);
+    "loops", "N", "Repeat the job",
+        |job, value| job.load.loops = value.size()?.max(1);
+    "rwmixread", "PERCENT", "The share of reads in a mix [default: 50]",
+        |job, value| job.load.read_percent = percent(value)?;
+    "rwmixwrite", "PERCENT", "The share of writes in a mix",
+        |job, value| job.load.read_percent = 100 - percent(value)?;
+    "rate", "SIZE", "The most bytes a second in each direction",
+        |job, value| update(&mut job.load.bytes_per_second, value.size_pair()?, non_zero);
+    "rate_iops", "N", "The most operations a second in each direction",
+        |job, value| update(&mut job.load.operations_per_second, value.size_pair()?, non_zero);
+    "end_fsync" | "fsync_on_close", "0|1", "Sync at the end, within the measured time",
+        |job, value| job.load.end_fsync = value.switch()?;
+    "fsync", "N", "Sync after every N writes",
+        |job, value| sync_every(job, value.size()?, Durability::DataAndMetadata);
+    "fdatasync", "N", "Sync the data after every N writes",
+        |job, value| sync_every(job, value.size()?, Durability::Data);
+    "sync", "KIND", "Make each write stable: none, sync or dsync",
+        |job, value| job.load.synchronous = value.choice(SYNC_KINDS)?;
+    "invalidate", "0|1", "Drop the file from this host's cache first [default: 1]",
+        |job, value| job.load.invalidate = value.switch()?;
+    "fadvise_hint", "0|1", "Tell the kernel the pattern [default: 1]",
+        |job, value| job.load.advise = value.switch()?;
+    "fallocate", "KIND", "Reserve a new local file's space: native, posix or none",
+        |job, value| job.load.preallocate = value.choice(ALLOCATIONS)?;
+    "overwrite", "0|1", "Fill the file first, so that writes overwrite",
+        |job, value| job.load.overwrite = value.switch()?;
+    "unlink", "0|1", "Remove the files that the job made [default: 1]",
+        |job, value| job.load.keep_files = !value.switch()?;
+    "norandommap", "", "Let random operations repeat blocks within a pass",
+        |job, value| job.load.repeat_blocks = value.switch()?;
+    "randrepeat", "0|1", "Use the same random order in every run [default: 1]",
+        |job, value| if !value.switch()? { job.load.seed = Random::from_clock().next() };
+    "randseed", "N", "The seed of the random order",
+        |job, value| job.load.seed = value.size()?;
+    "zero_buffers", "", "Write zeros instead of random data",
+        |job, value| job.load.zero_data = value.switch()?;
+    "thread", "", "Run streams as threads, as wirefs always does",
+        |_job, value| value.switch()?;
+    "stonewall" | "wait_for_previous", "", "Wait for the earlier jobs, and start a new group",
+        |job, value| job.stonewall = value.switch()?;
+    "new_group", "", "Start a new group",
+        |job, value| job.new_group = value.switch()?;
+    "group_reporting", "", "Report the group as one",
+        |job, value| job.group_reporting = value.switch()?;
+    "exitall", "", "When a stream ends, stop those that run beside it",
+        |job, value| job.load.stops_others = value.switch()?;
+    "percentile_list", "A:B:...", "The latency percentiles to report",
+        |job, value| job.percentiles = Some(percentiles(value.text()?)?);
+    "kb_base", "1000|1024", "What k means; KiB means the other [default: 1024]",
+        |job, value| job.kb_base = value.choice(&[("1024", 1024), ("1000", 1000)])?;
+};
+
+/// Options that tune fio itself or its reports. Without them the target gets the same operations,
+/// so they give a warning, where any other unknown option stops the run.
+#[rustfmt::skip]
+pub const IGNORED_OPTIONS: &[&str] = &[
+    "allrandrepeat", "bwavgtime", "clat_percentiles", "clocksource", "cpumask", "cpus_allowed",
+    "cpus_allowed_policy", "create_fsync", "create_serialize", "disable_bw", "disable_clat",
+    "disable_bw_measurement", "disable_lat", "disable_slat", "disk_util", "eta", "eta-newline",
+    "exitall_on_error", "fixedbufs", "gtod_reduce", "hipri", "iodepth_batch",
+    "iodepth_batch_complete", "iodepth_batch_complete_max", "iodepth_batch_complete_min",
+    "iodepth_batch_submit", "iomem", "iomem_align", "iopsavgtime", "lat_percentiles",
+    "log_avg_msec", "log_hist_msec", "mem", "nice", "numa_cpu_nodes", "numa_mem_policy",
+    "per_job_logs", "random_generator", "refill_buffers", "registerfiles", "scramble_buffers",
+    "significant_figures", "slat_percentiles", "sqthread_poll", "status-interval",
+    "unified_rw_reporting", "unit_base", "write_bw_log", "write_hist_log", "write_iops_log",
+    "write_lat_log",
+];
+
+const PATTERNS: &[(&str, Pattern)] = &[
+    ("read", Pattern::Read),
+    ("write", Pattern::Write),
+    ("randread", Pattern::RandomRead),
+    ("randwrite", Pattern::RandomWrite),
+    ("rw", Pattern::ReadWrite),
+    ("readwrite", Pattern::ReadWrite),
+    ("randrw", Pattern::RandomReadWrite),
+];
+
+const ENGINES: &[(&str, IoEngine)] = &[
+    ("psync", IoEngine::Blocking),
+    ("sync", IoEngine::Blocking),
+    ("pvsync", IoEngine::Blocking),
+    ("pvsync2", IoEngine::Blocking),
+    ("io_uring", IoEngine::IoUring),
+    ("libaio", IoEngine::LinuxAio),
+    ("posixaio", IoEngine::PosixAio),
+];
+
+const SYNC_KINDS: &[(&str, Option<Durability>)] = &[
+    ("none", None),
+    ("0", None),
+    ("sync", Some(Durability::DataAndMetadata)),
+    ("1", Some(Durability::DataAndMetadata)),
+    ("dsync", Some(Durability::Data)),
+];
+
+const ALLOCATIONS: &[(&str, bool)] =
+    &[("native", true), ("posix", true), ("1", true), ("none", false), ("0", false)];
+
+fn non_zero(number: u64) -> Option<u64> {
+    (number > 0).then_some(number)
+}
+
+fn update<T>(pair: &mut [T; 2], given: [Option<u64>; 2], convert: fn(u64) -> T) {
+    for (place, number) in pair.iter_mut().zip(given) {
+        if let Some(number) = number {
+            *place = convert(number);
+        }
+    }
+}
+
+fn percent(value: &mut Value) -> Parsed<u64> {
+    Some(value.size()?).filter(|&share| share <= 100).ok_or_else(|| "must be from 0 to 100".into())
+}
+
+fn sync_every(job: &mut Job, writes: u64, durability: Durability) {
+    if writes > 0 {
+        job.load.sync_every = Some((writes, durability));
+    } else {
+        job.load.sync_every.take_if(|(_, earlier)| *earlier == durability);
+    }
+}
+
+/// In fio a colon separates paths, unless a backslash precedes it.
+fn one_path(text: &str) -> Parsed<String> {
+    if text.replace("\\:", "").contains(':') {
+        return Err("a list of paths is not supported; write a colon in a name as \\:".into());
+    }
+    Ok(text.replace("\\:", ":"))
+}
+
+fn percentiles(text: &str) -> Parsed<Vec<f64>> {
+    let one = |part: &str| part.parse().ok().filter(|share| *share > 0.0 && *share <= 100.0);
+    let list: Option<_> = text.split(':').map(one).collect();
+    list.ok_or_else(|| "must be numbers above 0 and up to 100, with colons between".into())
+}

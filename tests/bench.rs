@@ -1,0 +1,220 @@
+//! `wirefs bench` as a user of fio meets it: job files, options, JSON, and what it leaves behind.
+
+use std::fs;
+use std::process::{Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+/// A working folder that holds an empty folder `data`.
+struct Place(tempfile::TempDir);
+
+impl Place {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("data")).unwrap();
+        Self(folder)
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wirefs"));
+        command.current_dir(self.0.path()).arg("bench").args(arguments.split_whitespace());
+        command.env("RECORD", "16k").env_remove("ABSENT");
+        command
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    fn run_file(&self, text: &str, arguments: &str) -> Output {
+        fs::write(self.0.path().join("job.fio"), text).unwrap();
+        self.run(&format!("data job.fio --json {arguments}"))
+    }
+
+    fn left_in_data(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path().join("data")).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+}
+
+fn messages(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+fn json(output: &Output) -> Value {
+    assert!(output.status.success(), "{}", messages(output));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// Each report as "name group reads writes bytes".
+fn summary(output: &Output) -> Vec<String> {
+    let line = |job: &Value| {
+        let bytes = ["read", "write"].map(|side| job[side]["io_bytes"].as_u64().unwrap());
+        let (name, group) = (job["jobname"].as_str().unwrap(), &job["groupid"]);
+        let (reads, writes) = (&job["read"]["total_ios"], &job["write"]["total_ios"]);
+        format!("{name} {group} {reads} {writes} {}", bytes[0] + bytes[1])
+    };
+    json(output)["jobs"].as_array().unwrap().iter().map(line).collect()
+}
+
+const PHASES: &str = "\
+# defaults
+[global]
+size=64k
+bs=1k
+blocksize=${RECORD} ; the last one counts
+group_reporting
+
+[ingest]
+readwrite=write
+numjobs=3
+
+[globals]
+bs=32k
+
+[scan]
+stonewall
+
+[probe]
+rw=randread
+bs=8k
+
+[apart]
+new_group
+group_reporting=0
+numjobs=2
+";
+
+#[test]
+fn sections_add_up_to_phases_and_groups_however_the_file_was_saved() {
+    let place = Place::new();
+    let windows = format!("\u{feff}{}", PHASES.replace('\n', "\r\n\r\n"));
+    let indented = PHASES.replace('\n', " \n\t").replace("numjobs", "NumJobs");
+    for text in [PHASES, &windows, &indented] {
+        let expected = [
+            "ingest 0 0 12 196608",
+            "scan 1 10 0 131072",
+            "apart 2 2 0 65536",
+            "apart 2 2 0 65536",
+        ];
+        assert_eq!(summary(&place.run_file(text, "")), expected);
+    }
+    assert!(place.left_in_data().is_empty());
+}
+
+#[test]
+fn fios_silent_traps_are_followed_and_named_with_their_line() {
+    for (text, expected, warning) in [
+        ("[a]\nsize=8k\nbs=2KiB", "a 0 4 0 8000", "job.fio:3: bs=2KiB: this is 2000"),
+        ("[a]\nsize=64\nbs = 2k", "a 0 32 0 64", "job.fio:3: bs= 2k: this is 2,"),
+        ("[GLOBAL]\nsize=4k", "GLOBAL 0 1 0 4096", "job.fio:1: [GLOBAL] is a job"),
+        ("[a]\nsize=4k\niodepth=8", "a 0 1 0 4096", "the depth is 1"),
+        ("[a]\nsize=4k\ntime_based", "a 0 1 0 4096", "without a runtime"),
+        ("[a]\nsize=4k\ndirectory=/elsewhere", "a 0 1 0 4096", "which is used instead"),
+        ("[a]\nsize=4k\ngtod_reduce=1", "a 0 1 0 4096", "gtod_reduce=1: wirefs cannot honour"),
+    ] {
+        let output = Place::new().run_file(text, "");
+        assert_eq!(summary(&output), [expected]);
+        assert!(messages(&output).contains(warning), "{}", messages(&output));
+    }
+}
+
+#[test]
+fn kb_base_governs_its_own_section_but_not_what_was_inherited() {
+    let output = Place::new().run_file("[global]\nsize=8k\n[a]\nbs=1k\nkb_base=1000", "");
+    assert_eq!(summary(&output), ["a 0 8 0 8000"]);
+}
+
+#[test]
+fn a_bad_job_file_names_every_problem_and_runs_nothing() {
+    let place = Place::new();
+    for (text, problems) in [
+        ("[a]\nverify=md5\nbs=${ABSENT}", &[":2: verify=md5", ":3: bs=: ${ABSENT} is not set"][..]),
+        ("size=4k", &[":1: this comes before the first [section]"]),
+        ("[a\n", &[":1: a section starts"]),
+        ("[global]\nsize=4k", &["no section is a job"]),
+        ("[a]\ninclude job.fio", &["nest too deeply"]),
+        ("[a]\nsize = 1M", &["less than one block", "remove the space"]),
+        ("[a]\nrw=write\nfilename=../job.fio", &["outside the target"]),
+        ("[a]\nbs=1G\niodepth=4096\nnumjobs=4096\nioengine=io_uring", &["of buffers"]),
+    ] {
+        let output = place.run_file(text, "");
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{text}");
+        for problem in problems {
+            assert!(messages(&output).contains(problem), "{}", messages(&output));
+        }
+    }
+    assert!(place.left_in_data().is_empty());
+    let lenient = place.run_file("[a]\nverify=md5\nsize=1M", "--lenient --size=8k");
+    assert_eq!(summary(&lenient), ["a 0 2 0 8192"]);
+}
+
+#[test]
+fn a_fio_command_line_runs_as_it_stands() {
+    let place = Place::new();
+    let output = place.run(
+        "--size 64k --directory=data --output-format=json --name=w --rw=write --fsync=4 --unlink=0 \
+         --ioengine=io_uring --iodepth=4 --name=r --stonewall --filename=w.0.0 --offset=32k \
+         --size=32k --ioengine=posixaio --iodepth=3 --loops=2",
+    );
+    assert_eq!(summary(&output), ["w 0 0 16 65536", "r 1 16 0 65536"]);
+    assert_eq!(place.left_in_data(), ["w.0.0"]);
+
+    let jobs = &json(&output)["jobs"];
+    assert_eq!((&jobs[0]["sync"]["total_ios"], &jobs[1]["engine"]), (&4.into(), &"threads".into()));
+    let read = |pointer| jobs[1]["read"].pointer(pointer).unwrap().as_f64().unwrap();
+    assert!((read("/bw_bytes") / read("/iops") - 4096.0).abs() < 1.0);
+    assert!(read("/clat_ns/min") <= read("/clat_ns/percentile/99.000000"));
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let place = Place::new();
+    for arguments in
+        ["", "data --bs=big", "data --iodepth=0", "data --verify=md5", "data --rw=trim"]
+    {
+        assert_eq!(place.run(arguments).status.code(), Some(2), "{arguments}");
+    }
+}
+
+#[test]
+fn the_sweep_covers_each_record_that_fits_and_marks_the_cache() {
+    let place = Place::new();
+    let report = json(&place.run("data --sweep --file-sizes=16k,64k --record-sizes=4k,32k --json"));
+    let rows = report["sweep"].as_array().unwrap();
+    let sizes = |row: &Value| format!("{} {}", row["file_bytes"], row["record_bytes"]);
+    assert!(rows.iter().map(sizes).eq(["16384 4096", "65536 4096", "65536 32768"]));
+    assert!(rows.iter().all(|row| row["reread"]["cache"] != "bypassed"));
+    assert!(place.left_in_data().is_empty());
+}
+
+#[test]
+fn metadata_rates_count_every_file() {
+    let place = Place::new();
+    let report = json(&place.run("data --metadata --files=25 --numjobs=2 --json"));
+    for order in ["sequential", "random"] {
+        for action in ["create", "stat", "delete"] {
+            assert_eq!(report["metadata"][order][action]["total_ios"], 50);
+        }
+    }
+    assert!(place.left_in_data().is_empty());
+}
+
+#[test]
+fn ctrl_c_removes_what_was_made_and_nothing_else() {
+    for arguments in ["--rw=write --size=64k --time_based --runtime=1h", "--metadata --files=10M"] {
+        let place = Place::new();
+        fs::write(place.0.path().join("data/wirefs-bench.0.0"), "theirs").unwrap();
+        let mut command = place.command(&format!("data {arguments}"));
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        while place.left_in_data().len() < 2 {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(messages(&output).contains("interrupted"));
+        assert_eq!(place.left_in_data(), ["wirefs-bench.0.0"]);
+    }
+}
