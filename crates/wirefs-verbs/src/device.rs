@@ -1,0 +1,106 @@
+//! An open device and its limits.
+
+use std::ffi::{CStr, c_int};
+use std::ptr;
+use std::sync::Arc;
+
+use crate::ffi::{self, Api, Handle, check};
+use crate::{Error, Result};
+
+/// Succeeds if the libraries load and find a device.
+pub fn probe() -> Result<()> {
+    OpenDevices::new(ffi::api()?).map(drop)
+}
+
+/// Keeps librdmacm from closing a removed device while our objects still point into it.
+struct OpenDevices {
+    api: &'static Api,
+    list: Handle<*mut ffi::ibv_context>,
+}
+
+impl OpenDevices {
+    fn new(api: &'static Api) -> Result<Self> {
+        // SAFETY: the count may be null.
+        let list = unsafe { (api.rdma_get_devices)(ptr::null_mut()) };
+        let list = Handle::new(list, "list devices").map_err(|_| Error::NoDevice)?;
+        let devices = Self { api, list };
+        // SAFETY: the list ends in a null, so it has a first element.
+        if unsafe { *devices.list.get() }.is_null() { Err(Error::NoDevice) } else { Ok(devices) }
+    }
+}
+
+impl Drop for OpenDevices {
+    fn drop(&mut self) {
+        // SAFETY: the list came from `rdma_get_devices`, and is freed once.
+        unsafe { (self.api.rdma_free_devices)(self.list.get()) }
+    }
+}
+
+/// What a device can do. Each work request here has one scatter entry, which all devices allow.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Work requests in one send or receive queue.
+    pub queue_depth: usize,
+    /// Entries in one completion queue.
+    pub completions: usize,
+    /// RDMA Reads that a queue pair may have outstanding.
+    pub reads_issued: u8,
+    /// RDMA Reads that a queue pair can answer at once.
+    pub reads_answered: u8,
+    /// The most that one operation moves, and that one registration covers.
+    pub transfer_bytes: usize,
+    pub is_iwarp: bool,
+}
+
+pub struct Device {
+    pub(crate) api: &'static Api,
+    pub(crate) context: Handle<ffi::ibv_context>,
+    name: String,
+    limits: Limits,
+    _open: OpenDevices,
+}
+
+impl Device {
+    /// # Safety
+    /// `context` must belong to a live identifier of librdmacm.
+    pub(crate) unsafe fn new(context: Handle<ffi::ibv_context>, port: u8) -> Result<Arc<Self>> {
+        let api = ffi::api()?;
+        let open = OpenDevices::new(api)?;
+        let mut all = ffi::ibv_device_attr::default();
+        // Later releases lengthen this structure, but the exported call fills only the old part.
+        let mut one = ffi::ibv_port_attr::default();
+        // SAFETY: the context is open, and its device's name ends in a NUL.
+        let (name, transport) = unsafe {
+            check((api.ibv_query_device)(context.get(), &mut all), "query the device")?;
+            check((api.ibv_query_port)(context.get(), port, &mut one), "query the port")?;
+            let device = &*(*context.get()).device;
+            (CStr::from_ptr(device.name.as_ptr()).to_string_lossy(), device.transport_type)
+        };
+        let reads = |limit: c_int| limit.clamp(0, 128) as u8;
+        let limits = Limits {
+            queue_depth: all.max_qp_wr.max(0) as usize,
+            completions: all.max_cqe.max(0) as usize,
+            reads_issued: reads(all.max_qp_init_rd_atom),
+            reads_answered: reads(all.max_qp_rd_atom),
+            transfer_bytes: all.max_mr_size.min(one.max_msg_sz.into()) as usize,
+            is_iwarp: transport == ffi::IBV_TRANSPORT_IWARP,
+        };
+        Ok(Arc::new(Self { api, context, name: name.into_owned(), limits, _open: open }))
+    }
+
+    /// As in sysfs, such as `mlx5_0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+}
+
+/// A device that was removed and added again is another device.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        self.context.get() == other.context.get()
+    }
+}

@@ -1,0 +1,258 @@
+//! A reliable connection, which owns all memory that the device is using for it.
+//!
+//! Operations are staged, and [`QueuePair::flush`] gives them to the device in one call.
+
+mod connect;
+mod post;
+
+use std::ffi::c_uint;
+use std::sync::Arc;
+
+use wirefs_sys::buffer::Buffer;
+
+use crate::ffi::{self, Handle, ibv_sge};
+use crate::mailbox::Mailbox;
+use crate::send_queue::{SEQUENCES, SendQueue};
+use crate::{Completion, CompletionQueue, Domain, Endpoint, Registration, Result};
+
+/// How much a queue pair holds. None may be zero, or above the device's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    /// Messages that can arrive before one is released, and the longest.
+    pub receives: usize,
+    pub receive_bytes: usize,
+    /// Messages that can be on their way out, and the longest.
+    pub sends: usize,
+    pub send_bytes: usize,
+    /// Entries in the device's send queue. More work than this waits its turn.
+    pub send_queue: usize,
+}
+
+impl Sizes {
+    /// The most completions that can be pending. A broken connection reports every request.
+    pub fn completions(&self) -> usize {
+        self.receives + self.send_queue
+    }
+
+    pub fn mailbox_bytes(&self) -> usize {
+        self.receives * self.receive_bytes + self.sends * self.send_bytes
+    }
+}
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    pub key: u32,
+    pub address: u64,
+}
+
+/// One RDMA Read or Write, of `length` bytes at `offset` in a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub offset: usize,
+    pub length: u32,
+    pub remote: Remote,
+}
+
+/// When the source of an RDMA Write comes back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    Promptly,
+    /// With some later completion, which saves a wake-up.
+    Lazily,
+}
+
+/// A buffer that the device has finished with. They come in the order of their operations.
+#[derive(Debug)]
+pub enum Done {
+    Read(Buffer),
+    Written(Buffer),
+}
+
+struct Work {
+    opcode: c_uint,
+    local: ibv_sge,
+    remote: Remote,
+    /// The last request of an operation holds the memory of them all.
+    memory: Option<(Registration, Buffer)>,
+}
+
+pub struct QueuePair {
+    handle: Handle<ffi::ibv_qp>,
+    endpoint: Endpoint,
+    serial: u32,
+    sizes: Sizes,
+    inline_bytes: u32,
+    mailbox: Mailbox,
+    queue: SendQueue<Work>,
+    unsignalled_sends: usize,
+    domain: Arc<Domain>,
+    _completions: Arc<CompletionQueue>,
+}
+
+impl QueuePair {
+    /// Identifies this queue pair in its completions.
+    pub fn serial(&self) -> u32 {
+        self.serial
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    /// The oldest message that has arrived and not been released.
+    #[inline]
+    pub fn message(&self) -> Option<&[u8]> {
+        self.mailbox.message()
+    }
+
+    /// Frees that message's slot. It is posted again before any Send staged after this.
+    #[inline]
+    pub fn release_message(&mut self) {
+        self.mailbox.release_message();
+    }
+
+    /// If not, a completion will make it so.
+    #[inline]
+    pub fn can_send(&self) -> bool {
+        self.mailbox.can_send()
+    }
+
+    /// Stages a Send of a copy of `parts`, joined. It arrives after earlier RDMA Writes.
+    ///
+    /// # Panics
+    /// Unless [`can_send`](Self::can_send), and the message fits [`Sizes::send_bytes`].
+    #[inline]
+    pub fn send(&mut self, parts: &[&[u8]]) {
+        let (local, remote) = (self.mailbox.fill(parts), Remote::default());
+        self.unsignalled_sends += 1;
+        let is_running_out = self.unsignalled_sends >= self.sizes.sends.div_ceil(2);
+        self.stage(Work { opcode: ffi::IBV_WR_SEND, local, remote, memory: None }, is_running_out);
+    }
+
+    /// Stages RDMA Writes from `buffer`, which comes back as [`Done::Written`].
+    ///
+    /// # Panics
+    /// If there is no piece, or one lies outside the buffer.
+    #[inline]
+    pub fn write(
+        &mut self,
+        buffer: Buffer,
+        registration: Registration,
+        pieces: impl IntoIterator<Item = Piece>,
+        release: Release,
+    ) {
+        let wants_signal = release == Release::Promptly || registration.is_scarce();
+        self.transfer(ffi::IBV_WR_RDMA_WRITE, (registration, buffer), pieces, wants_signal);
+    }
+
+    /// Stages RDMA Reads into `buffer`, which comes back as [`Done::Read`].
+    ///
+    /// # Panics
+    /// If there is no piece, or one lies outside the buffer.
+    #[inline]
+    pub fn read(
+        &mut self,
+        buffer: Buffer,
+        registration: Registration,
+        pieces: impl IntoIterator<Item = Piece>,
+    ) {
+        self.transfer(ffi::IBV_WR_RDMA_READ, (registration, buffer), pieces, true);
+    }
+
+    /// Stages an empty RDMA Write, which needs no key and which the peer's software never sees.
+    /// It fails if the peer is dead, and otherwise releases what was to be released lazily.
+    pub fn ping(&mut self) {
+        let (local, remote) = Default::default();
+        self.stage(Work { opcode: ffi::IBV_WR_RDMA_WRITE, local, remote, memory: None }, true);
+    }
+
+    /// Whether finished work may be holding buffers until some later completion.
+    pub fn has_lazy_work(&self) -> bool {
+        self.queue.has_unsignalled()
+    }
+
+    /// Whether everything staged is known to have reached the peer.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Takes in a completion, which is thereby used up. One of another queue pair is left alone.
+    #[inline]
+    pub fn complete(
+        &mut self,
+        completion: &mut Completion,
+        mut done: impl FnMut(Done),
+    ) -> Result<()> {
+        if completion.serial() != self.serial {
+            return Ok(());
+        }
+        let sequence = std::mem::take(&mut completion.0.wr_id) as u32;
+        completion.outcome()?;
+        if sequence == SEQUENCES {
+            // SAFETY: only the device makes completions, and this one cannot be used again.
+            unsafe { self.mailbox.arrive(completion.0.byte_len as usize) };
+            return Ok(());
+        }
+        for work in self.queue.retire(sequence) {
+            match (work.opcode, work.memory) {
+                // SAFETY: a send queue completes in order, up to the request that was named.
+                (ffi::IBV_WR_SEND, _) => unsafe { self.mailbox.free_send() },
+                (ffi::IBV_WR_RDMA_READ, Some((_, buffer))) => done(Done::Read(buffer)),
+                (_, Some((_, buffer))) => done(Done::Written(buffer)),
+                (_, None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn transfer(
+        &mut self,
+        opcode: c_uint,
+        memory: (Registration, Buffer),
+        pieces: impl IntoIterator<Item = Piece>,
+        wants_signal: bool,
+    ) {
+        let (lkey, start, bytes) = (memory.0.keys.local, memory.1.address(), memory.1.len());
+        let work = |Piece { offset, length, remote }| {
+            assert!(offset <= bytes && length as usize <= bytes - offset);
+            let local = ibv_sge { addr: (start.expose_provenance() + offset) as u64, length, lkey };
+            Work { opcode, local, remote, memory: None }
+        };
+        // Should a piece panic, those already staged must not be left pointing at freed memory.
+        let memory = std::mem::ManuallyDrop::new(memory);
+        let mut pieces = pieces.into_iter().map(work);
+        let mut last = pieces.next().expect("an operation has at least one piece");
+        for next in pieces {
+            self.stage(std::mem::replace(&mut last, next), false);
+        }
+        last.memory = Some(std::mem::ManuallyDrop::into_inner(memory));
+        self.stage(last, wants_signal);
+    }
+
+    fn stage(&mut self, work: Work, wants_signal: bool) {
+        if self.queue.push(work, wants_signal) {
+            self.unsignalled_sends = 0;
+        }
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        let (api, id) = (self.endpoint.api(), self.endpoint.id());
+        // SAFETY: the identifier is alive. Once its queue pair is destroyed the device touches
+        // none of our memory, and only then are the fields dropped.
+        unsafe {
+            (api.rdma_disconnect)(id);
+            (api.rdma_destroy_qp)(id);
+        }
+    }
+}
