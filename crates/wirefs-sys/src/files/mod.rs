@@ -1,1 +1,21 @@
-//! System calls on files and credentials.
+//! System calls on files and credentials that `rustix` lacks.
+
+mod credentials;
+mod handles;
+mod locks;
+mod ranges;
+
+pub use credentials::{may_access, set_file_gid, set_file_uid};
+pub use handles::{KernelHandle, open_by_handle, open_without_mounts};
+pub use locks::{RangeLock, find_conflicting_lock, set_lock};
+pub use ranges::{cached_pages, clone_range, start_write_back};
+
+use rustix::io::{Errno, Result};
+
+/// Turns the C convention, -1 and `errno`, into a `Result`.
+fn checked(returned: impl Into<i64>) -> Result<i64> {
+    match returned.into() {
+        -1 => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        value => Ok(value),
+    }
+}

@@ -1,0 +1,145 @@
+//! What a file is like, and what a caller may set.
+
+use std::ffi::CStr;
+use std::os::fd::AsFd;
+
+use rustix::fs::{AtFlags, FileType, Statx, StatxFlags, StatxTimestamp};
+
+use crate::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    // Handles store these numbers.
+    Regular = 0,
+    Directory = 1,
+    Symlink = 2,
+    Block = 3,
+    Character = 4,
+    Socket = 5,
+    Fifo = 6,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Regular,
+        Self::Directory,
+        Self::Symlink,
+        Self::Block,
+        Self::Character,
+        Self::Socket,
+        Self::Fifo,
+    ];
+
+    pub(crate) fn of(stat: &Statx) -> Self {
+        match FileType::from_raw_mode(stat.stx_mode.into()) {
+            FileType::RegularFile => Self::Regular,
+            FileType::Directory => Self::Directory,
+            FileType::Symlink => Self::Symlink,
+            FileType::BlockDevice => Self::Block,
+            FileType::CharacterDevice => Self::Character,
+            FileType::Fifo => Self::Fifo,
+            FileType::Socket | FileType::Unknown => Self::Socket,
+        }
+    }
+}
+
+/// A time since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl Time {
+    pub(crate) fn of(time: StatxTimestamp) -> Self {
+        Self { seconds: time.tv_sec, nanoseconds: time.tv_nsec }
+    }
+
+    /// Wraps, so it serves only to tell times apart.
+    pub(crate) fn in_nanoseconds(self) -> u64 {
+        (self.seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(self.nanoseconds.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attributes {
+    pub kind: Kind,
+    /// The low 12 bits.
+    pub mode: u32,
+    pub links: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub size: u64,
+    /// Bytes on the disk.
+    pub used: u64,
+    /// The major and minor number of a device node.
+    pub device: (u32, u32),
+    /// Names a file system within an export, and depends on no device number.
+    pub fsid: u64,
+    pub fileid: u64,
+    pub accessed: Time,
+    pub modified: Time,
+    pub changed: Time,
+    /// Moves on every change. It can also fall, for one at a restart.
+    pub change: u64,
+}
+
+impl Attributes {
+    pub(crate) fn new(stat: &Statx, fsid: u64, change: u64) -> Self {
+        Self {
+            kind: Kind::of(stat),
+            mode: u32::from(stat.stx_mode) & 0o7777,
+            links: stat.stx_nlink,
+            uid: stat.stx_uid,
+            gid: stat.stx_gid,
+            size: stat.stx_size,
+            used: stat.stx_blocks.saturating_mul(512),
+            device: (stat.stx_rdev_major, stat.stx_rdev_minor),
+            fsid,
+            fileid: stat.stx_ino,
+            accessed: Time::of(stat.stx_atime),
+            modified: Time::of(stat.stx_mtime),
+            changed: Time::of(stat.stx_ctime),
+            change,
+        }
+    }
+}
+
+/// A file before and after a call. Not atomic: others may have changed it in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub before: Attributes,
+    pub after: Attributes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetTime {
+    Now,
+    To(Time),
+}
+
+/// The attributes to set; the others stay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NewAttributes {
+    pub mode: Option<u32>,
+    /// Taken out of a new file's mode, unless its folder has a default ACL (RFC 8275 §5).
+    pub umask: u32,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub size: Option<u64>,
+    pub accessed: Option<SetTime>,
+    pub modified: Option<SetTime>,
+}
+
+/// The status of an open file.
+#[inline]
+pub(crate) fn stat(file: impl AsFd) -> Result<Statx> {
+    stat_at(file, c"", AtFlags::empty())
+}
+
+/// The status of `name` in `folder`, or of `folder` if the name is empty. Follows no link.
+#[inline]
+pub(crate) fn stat_at(folder: impl AsFd, name: &CStr, flags: AtFlags) -> Result<Statx> {
+    let flags = flags | AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+    Ok(rustix::fs::statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID)?)
+}

@@ -1,0 +1,110 @@
+//! Reading.
+
+use std::io::IoSliceMut;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use rustix::io::{ReadWriteFlags, pread, preadv2};
+use wirefs_sys::files::cached_pages;
+
+use crate::files::traits::Medium;
+use crate::open::cache::View;
+use crate::open::node::Direction;
+use crate::{Attributes, Context, Errno, Error, Handle, Patience, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Read {
+    pub count: usize,
+    pub eof: bool,
+    /// Present if asked for.
+    pub attributes: Option<Attributes>,
+}
+
+/// A range of a file that is all in memory, and never empty. The file can still shrink before the
+/// range is sent.
+pub struct Resident {
+    pub file: Arc<dyn AsFd + Send + Sync>,
+    pub offset: u64,
+    pub length: usize,
+    pub eof: bool,
+    pub attributes: Attributes,
+}
+
+impl Context<'_> {
+    /// Fills `buffer`, unless the file ends first.
+    pub fn read(
+        &self,
+        file: &Handle,
+        offset: u64,
+        buffer: &mut [u8],
+        attributes: bool,
+    ) -> Result<Read> {
+        let granted = self.authorise(file, Direction::Read)?;
+        let view = &*granted.view;
+        let room = (i64::MAX as u64).saturating_sub(offset);
+        let wanted = buffer.len().min(room as usize);
+        let buffer = &mut buffer[..wanted];
+        let count = if self.patience == Patience::MayWait || view.node.medium() == Medium::Memory {
+            read_all(view, offset, buffer)?
+        } else {
+            read_cached(view, offset, buffer)?
+        };
+        let end = offset + count as u64;
+        // Well inside the file, its size need not be asked for. If it has just shrunk to end right
+        // here, the client learns that from its next read.
+        if !attributes && count == wanted && end < granted.recent_size {
+            return Ok(Read { count, eof: false, attributes: None });
+        }
+        let now = self.describe_through(&view.node, view)?;
+        // On a disk, a short read that is not at the end met a page that is not in memory.
+        self.leave_loop_if(count < wanted && end < now.size)?;
+        let eof = end >= now.size || (count == 0 && wanted > 0);
+        Ok(Read { count, eof, attributes: attributes.then_some(now) })
+    }
+
+    /// The same bytes as [`read`](Self::read), left in the page cache for `sendfile`. `None` if
+    /// there are none, or if some may not be in memory.
+    pub fn resident(&self, file: &Handle, offset: u64, length: usize) -> Result<Option<Resident>> {
+        let view = self.authorise(file, Direction::Read)?.view;
+        let in_memory = view.node.medium() == Medium::Memory;
+        if !in_memory && !view.node.volume.traits.shows_cache {
+            return Ok(None);
+        }
+        let attributes = self.describe_through(&view.node, &*view)?;
+        let length = attributes.size.saturating_sub(offset).min(length as u64);
+        if length == 0 || !(in_memory || is_cached(&view, offset, length)) {
+            return Ok(None);
+        }
+        let eof = offset + length == attributes.size;
+        Ok(Some(Resident { file: view, offset, length: length as usize, eof, attributes }))
+    }
+}
+
+pub(super) fn read_all(file: &View, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    let mut count = 0;
+    while count < buffer.len() {
+        match pread(file, &mut buffer[count..], offset + count as u64) {
+            Ok(0) => break,
+            Ok(more) => count += more,
+            Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(count)
+}
+
+fn read_cached(view: &View, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    if !view.node.volume.traits.shows_cache {
+        return Err(Error::WouldBlock);
+    }
+    preadv2(view, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)
+        .map_err(|_| Error::WouldBlock)
+}
+
+fn is_cached(view: &View, offset: u64, length: u64) -> bool {
+    let (page, last) = (rustix::param::page_size() as u64, offset + length - 1);
+    let pages = last / page - offset / page + 1;
+    // The count includes pages that the disk is still filling, and it fills the last one last.
+    cached_pages(view.as_fd(), offset, length) == Ok(pages)
+        && read_cached(view, last, &mut [0]) == Ok(1)
+}

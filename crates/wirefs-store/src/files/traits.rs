@@ -1,0 +1,113 @@
+//! What each kind of file system can be trusted with.
+
+use std::os::fd::BorrowedFd;
+
+use wirefs_sys::files::{KernelHandle, open_by_handle};
+
+use super::handle::MAX_KERNEL_BYTES;
+use crate::Result;
+
+// The magic numbers of statfs(2).
+const BTRFS: u32 = 0x9123_683e;
+const CEPH: u32 = 0x00c3_6400;
+const EXT4: u32 = 0xef53;
+const F2FS: u32 = 0xf2f5_2010;
+const FUSE: u32 = 0x6573_5546;
+const GPFS: u32 = 0x4750_4653;
+const LUSTRE: u32 = 0x0bd0_0bd0;
+const OVERLAY: u32 = 0x794c_7630;
+const RAMFS: u32 = 0x8584_58f6;
+const TMPFS: u32 = 0x0102_1994;
+const XFS: u32 = 0x5846_5342;
+const ZFS: u32 = 0x2fc1_2fc1;
+
+/// Which calls can wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Medium {
+    /// None.
+    Memory,
+    /// All but those on the inode of an open file, and on cached names and pages.
+    Disk,
+    /// Any, since a daemon or a network may be behind it.
+    Remote,
+}
+
+/// Where a handle's [`Proof`](super::handle::Proof) comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProofSource {
+    Kernel,
+    /// A kernel handle that tells files apart but opens none.
+    KernelToCompare,
+    OurTable,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Traits {
+    pub(crate) medium: Medium,
+    pub(crate) proofs: ProofSource,
+    /// If not, the table of names leads from a handle to its file.
+    pub(crate) opens_by_handle: bool,
+    /// Whether a position in a folder survives changes to the folder.
+    pub(crate) stable_positions: bool,
+    /// Whether a new file and its name reach the disk in one step, so that one sync covers both.
+    pub(crate) syncs_name_with_file: bool,
+    /// Whether the kernel shows what it caches, through `RWF_NOWAIT` and `cachestat`.
+    pub(crate) shows_cache: bool,
+    pub(crate) max_links: u32,
+}
+
+impl Traits {
+    pub(crate) fn of(root: BorrowedFd<'_>) -> Result<Self> {
+        let magic = rustix::fs::fstatfs(root)?.f_type as u32;
+        // A FUSE handle lasts only while the kernel remembers the file.
+        let handle = KernelHandle::of(root, c"", false).ok().filter(|_| magic != FUSE);
+        let proofs = match handle {
+            Some(_) => ProofSource::Kernel,
+            None if magic == OVERLAY && KernelHandle::of(root, c"", true).is_ok() => {
+                ProofSource::KernelToCompare
+            }
+            None => ProofSource::OurTable,
+        };
+        let opens = |handle| fits_in_ours(&handle) && open_by_handle(root, &handle).is_ok();
+        Ok(Self {
+            medium: Medium::of(magic),
+            proofs,
+            // overlayfs handles vary in length from file to file.
+            opens_by_handle: magic != OVERLAY && handle.is_some_and(opens),
+            stable_positions: match magic {
+                BTRFS | CEPH | EXT4 | F2FS | GPFS | LUSTRE | XFS | ZFS => true,
+                // Earlier releases count entries, or lose their place at a removed one.
+                TMPFS => kernel_release() >= (6, 14),
+                _ => false,
+            },
+            syncs_name_with_file: matches!(magic, EXT4 | XFS),
+            shows_cache: matches!(magic, BTRFS | EXT4 | F2FS | XFS),
+            max_links: match magic {
+                EXT4 => 65_000,
+                BTRFS => 65_535,
+                _ => i32::MAX as u32,
+            },
+        })
+    }
+}
+
+impl Medium {
+    pub(crate) fn of(magic: u32) -> Self {
+        match magic {
+            RAMFS | TMPFS => Self::Memory,
+            BTRFS | EXT4 | F2FS | XFS | ZFS => Self::Disk,
+            _ => Self::Remote,
+        }
+    }
+}
+
+pub(crate) fn fits_in_ours(handle: &KernelHandle) -> bool {
+    handle.bytes().len() <= MAX_KERNEL_BYTES && u8::try_from(handle.format()).is_ok()
+}
+
+fn kernel_release() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}

@@ -1,0 +1,39 @@
+//! The ids under which the calling thread, and no other, reaches files.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::fs::Access;
+use rustix::io::{Errno, Result};
+
+use super::checked;
+
+/// Sets this thread's file-system user.
+pub fn set_file_uid(uid: u32) -> Result<()> {
+    set_and_read_back(libc::SYS_setfsuid, uid)
+}
+
+/// Sets this thread's file-system group.
+pub fn set_file_gid(gid: u32) -> Result<()> {
+    set_and_read_back(libc::SYS_setfsgid, gid)
+}
+
+/// Neither call reports failure, but each returns the id in force, and ignores -1 (setfsuid(2)).
+fn set_and_read_back(call: libc::c_long, id: u32) -> Result<()> {
+    // SAFETY: both calls take one integer and touch no memory.
+    let in_force = unsafe {
+        libc::syscall(call, id);
+        libc::syscall(call, u32::MAX)
+    };
+    if in_force as u32 == id { Ok(()) } else { Err(Errno::PERM) }
+}
+
+/// Asks the kernel whether this thread's file-system ids give `access` to an open file, which may
+/// be an `O_PATH` descriptor.
+pub fn may_access(file: BorrowedFd<'_>, access: Access) -> Result<()> {
+    let flags = libc::AT_EMPTY_PATH | libc::AT_EACCESS;
+    // SAFETY: the descriptor is open and the path is a C string, which the call only reads.
+    checked(unsafe {
+        libc::syscall(libc::SYS_faccessat2, file.as_raw_fd(), c"".as_ptr(), access.bits(), flags)
+    })
+    .map(drop)
+}
