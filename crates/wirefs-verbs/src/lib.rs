@@ -19,6 +19,7 @@ mod mailbox;
 pub mod memlock;
 mod queue_pair;
 mod send_queue;
+mod watched;
 
 use std::io;
 
@@ -28,6 +29,7 @@ pub use domain::{Access, Domain, Lent, Loan, Registration};
 pub use endpoint::{Endpoint, Token};
 pub use events::{Event, EventChannel, Offer};
 pub use queue_pair::{Done, Piece, QueuePair, Release, Remote, Sizes};
+pub use watched::Watched;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

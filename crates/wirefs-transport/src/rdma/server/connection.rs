@@ -1,0 +1,138 @@
+//! One client's RDMA connection: feeds its responder from the device, and watches the peer.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep};
+use wirefs_proto::rdma::InlineSizes;
+use wirefs_sys::buffer::Pool;
+use wirefs_verbs::{Endpoint, Offer, QueuePair};
+
+use super::poller::Seat;
+use super::responder::Responder;
+use crate::rdma::sizing::{INLINE, Share};
+use crate::rdma::{MEMORY_RETRY, Pause, wake_for_memory};
+use crate::server::{Lane, Service};
+
+/// A connection that has been quiet for this long gives back the buffers that it still holds.
+/// It is shorter than the loop's own wait before it unmaps them.
+const SETTLE: Duration = Duration::from_millis(400);
+/// Not every fabric notices a dead peer, so a quiet one is pinged this often. It is also how long
+/// a peer has to finish connecting.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+struct Connection<S: Service> {
+    pair: QueuePair,
+    seat: Seat,
+    responder: Responder<S>,
+    /// On iWARP, the buffers that this peer alone can reach.
+    own_pool: Option<Pool>,
+    retry: Pin<Box<Sleep>>,
+    tick: Pin<Box<Sleep>>,
+    /// Whether a call has come since the last tick, and ever.
+    is_active: bool,
+    has_called: bool,
+    is_established: bool,
+    is_settling: bool,
+    _share: Share,
+}
+
+/// Accepts `request`, and returns the future that serves it.
+pub(super) fn accept<S: Service>(
+    request: Endpoint,
+    offer: &Offer,
+    traffic_class: Option<u8>,
+    lane: Lane<S>,
+) -> io::Result<impl Future<Output = io::Result<()>> + use<S>> {
+    let device = request.device()?;
+    let inline = INLINE.agree(InlineSizes::decode(&offer.private_data));
+    let share = Share::new(device.limits(), inline)?;
+    let (mut pair, seat) = Seat::take(request, &device, share.sizes)?;
+    let accepted = pair.accept(offer, &inline.encode(), traffic_class);
+    let own_pool = device.limits().is_iwarp.then(|| Pool::new(lane.pool().budget().clone()));
+    let fetch_pool = own_pool.as_ref().unwrap_or(lane.pool()).clone();
+    let mut connection = Connection {
+        pair,
+        seat,
+        responder: Responder::new(lane, fetch_pool, share.sizes.receives),
+        own_pool,
+        retry: Box::pin(sleep(MEMORY_RETRY)),
+        tick: Box::pin(sleep(KEEPALIVE)),
+        is_active: false,
+        has_called: false,
+        is_established: false,
+        is_settling: false,
+        _share: share,
+    };
+    accepted?;
+    Ok(std::future::poll_fn(move |cx| connection.poll(cx)))
+}
+
+impl<S: Service> Connection<S> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.take_completions(cx)?;
+        if self.pair.message().is_some() {
+            self.note_call();
+        }
+        if self.responder.advance(cx, &mut self.pair)? == Pause::Memory {
+            wake_for_memory(&mut self.retry, cx);
+        }
+        while self.tick.as_mut().poll(cx).is_ready() {
+            self.on_tick()?;
+        }
+        if self.responder.has_drained() {
+            // Destroying the queue pair would discard replies that are still on their way.
+            if self.pair.is_idle() {
+                return Poll::Ready(Ok(()));
+            } else if self.pair.has_lazy_work() {
+                self.pair.ping();
+            }
+        }
+        self.pair.flush()?;
+        Poll::Pending
+    }
+
+    fn take_completions(&mut self, cx: &Context<'_>) -> io::Result<()> {
+        self.seat.with_tray(|tray| {
+            tray.closed.take().map_or(Ok(()), Err)?;
+            self.is_established |= tray.is_established;
+            tray.waker = Some(cx.waker().clone());
+            for mut completion in tray.completions.drain(..) {
+                self.pair.complete(&mut completion, |done| self.responder.take_done(done))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn note_call(&mut self) {
+        (self.is_active, self.has_called) = (true, true);
+        if !std::mem::replace(&mut self.is_established, true) {
+            self.pair.confirm_established();
+        }
+        if !std::mem::replace(&mut self.is_settling, true) {
+            self.tick.as_mut().reset(Instant::now() + SETTLE);
+        }
+    }
+
+    fn on_tick(&mut self) -> io::Result<()> {
+        if !self.is_established {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "it did not finish connecting"));
+        }
+        let was_settling = self.is_settling;
+        self.is_settling = std::mem::take(&mut self.is_active) || self.responder.is_busy();
+        // Lazy work is released even while calls trickle in, since it holds whole slabs.
+        let wants_ping = if was_settling { self.pair.has_lazy_work() } else { self.pair.is_idle() };
+        // On iWARP the side that connects must be the first to send.
+        if wants_ping && (self.has_called || self.own_pool.is_none()) {
+            self.pair.ping();
+        }
+        if !self.is_settling {
+            self.own_pool.iter().for_each(Pool::trim);
+        }
+        let wait = if self.is_settling { SETTLE } else { KEEPALIVE };
+        self.tick.as_mut().reset(Instant::now() + wait);
+        Ok(())
+    }
+}
