@@ -7,6 +7,8 @@ pub mod config;
 mod mount;
 mod nfs3;
 mod nfs4;
+mod payload;
+mod request;
 mod rpcbind;
 mod server;
 mod service;

@@ -1,1 +1,159 @@
-//! Hands each RPC call to its program.
+//! Hands each RPC call to its program, and counts it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use wirefs_proto::rpc::{BadCall, CallHeader, NFS_PROGRAM, Refusal, ReplyHeader};
+use wirefs_proto::xdr::Decoder;
+use wirefs_proto::{mount, nfs3, nfs4};
+use wirefs_store::Store;
+use wirefs_sys::Patience;
+use wirefs_transport::server::{Call, Reply, Service, Step};
+
+use crate::access::{Access, AccessCache};
+use crate::config::Versions;
+use crate::mount::Mount;
+use crate::nfs3::Nfs3;
+use crate::request::{Request, Unanswered};
+use crate::watch::{ExportSlot, Meter, Operation, Record, Watch};
+
+const NFS4_VERSION: u32 = 4;
+const NULL_PROCEDURE: u32 = 0;
+const COMPOUND_PROCEDURE: u32 = 1;
+
+pub(crate) struct NfsService {
+    pub access: Arc<Access>,
+    pub watch: Arc<Watch>,
+    pub store: Store,
+    versions: Versions,
+    mount: Mount,
+    nfs3: Nfs3,
+}
+
+pub(crate) struct Local {
+    grants: AccessCache,
+    files: wirefs_store::Cache,
+    meter: Meter,
+    nfs3: crate::nfs3::Local,
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    started: Option<Instant>,
+    /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
+    is_compound: bool,
+}
+
+impl NfsService {
+    pub fn new(access: Arc<Access>, watch: Arc<Watch>, store: Store, versions: Versions) -> Self {
+        Self { access, watch, store, versions, mount: Mount::default(), nfs3: Nfs3::new() }
+    }
+
+    fn refusal(&self, header: &CallHeader<'_>) -> Refusal {
+        let Versions { v3, v4_1, v4_2 } = self.versions;
+        let low = if v3 { nfs3::VERSION } else { NFS4_VERSION };
+        let high = if v4_1 || v4_2 { NFS4_VERSION } else { nfs3::VERSION };
+        match header.program {
+            NFS_PROGRAM if (low..=high).contains(&header.version) => Refusal::Procedure,
+            NFS_PROGRAM => Refusal::ProgramVersion { low, high },
+            mount::PROGRAM if v3 => {
+                Refusal::ProgramVersion { low: mount::VERSION, high: mount::VERSION }
+            }
+            _ => Refusal::Program,
+        }
+    }
+}
+
+impl Service for NfsService {
+    type Local = Local;
+    type Progress = Progress;
+
+    fn local(&self) -> Local {
+        Local {
+            grants: AccessCache::default(),
+            files: self.store.cache(),
+            meter: self.watch.meter(),
+            nfs3: Default::default(),
+        }
+    }
+
+    fn payload_position(prefix: &[u8]) -> Option<usize> {
+        let mut decoder = Decoder::new(prefix);
+        let header = CallHeader::decode(&mut decoder).ok()?;
+        let data = match header.version {
+            nfs3::VERSION => nfs3::write_data(decoder.rest()),
+            _ => nfs4::write_data(decoder.rest()),
+        };
+        Some(decoder.position() + data?.start)
+    }
+
+    fn serve(
+        &self,
+        local: &mut Local,
+        call: &Call<'_>,
+        reply: &mut Reply,
+        progress: &mut Progress,
+        patience: Patience,
+    ) -> Step {
+        let mut decoder = Decoder::new(call.message);
+        let header = match CallHeader::decode(&mut decoder) {
+            Ok(header) => header,
+            Err(BadCall::Garbled) => return Step::Close,
+            Err(BadCall::Refused { xid, refusal }) => return refuse(reply, xid, refusal),
+        };
+        if patience == Patience::Inline {
+            progress.started = local.meter.start();
+        }
+        if !progress.is_compound {
+            reply.truncate(0);
+            reply.encoder().put(&ReplyHeader { xid: header.xid, outcome: Ok(()) });
+        }
+        let (peer, export, operation) = (call.peer.into(), ExportSlot::NONE, Operation::Other);
+        let mut request = Request {
+            header: &header,
+            arguments: decoder.rest(),
+            peer,
+            patience,
+            access: &self.access,
+            grants: &mut local.grants,
+            files: &local.files,
+            record: Record { export, peer, operation, bytes: 0, failed: false, uid: 0, file: 0 },
+        };
+        let Versions { v3, v4_1, v4_2 } = self.versions;
+        let served = match (header.program, header.version, header.procedure) {
+            (NFS_PROGRAM, NFS4_VERSION, COMPOUND_PROCEDURE) if v4_1 || v4_2 => {
+                Err(Unanswered::Refused(Refusal::Procedure))
+            }
+            (NFS_PROGRAM, NFS4_VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
+            (NFS_PROGRAM, nfs3::VERSION, _) if v3 => {
+                self.nfs3.serve(&mut local.nfs3, &mut request, reply)
+            }
+            (mount::PROGRAM, mount::VERSION, _) if v3 => self.mount.serve(&mut request, reply),
+            _ => Err(Unanswered::Refused(self.refusal(&header))),
+        };
+        let step = match served {
+            Ok(()) => Step::Reply,
+            Err(Unanswered::Park(wait)) => return Step::Park(wait),
+            Err(Unanswered::Refused(refusal)) => refuse(reply, header.xid, refusal),
+            Err(Unanswered::Close) => Step::Close,
+        };
+        request.record.failed |= served.is_err();
+        local.meter.record(&request.record, progress.started);
+        step
+    }
+
+    /// The client resends such a call, and this copy must not run after what the client does next.
+    fn is_abandoned(progress: &Progress) -> bool {
+        !progress.is_compound
+    }
+
+    fn sweep(&self, local: &mut Local) -> bool {
+        self.nfs3.sweep(&mut local.nfs3)
+    }
+}
+
+fn refuse(reply: &mut Reply, xid: u32, refusal: Refusal) -> Step {
+    reply.truncate(0);
+    reply.encoder().put(&ReplyHeader { xid, outcome: Err(refusal) });
+    Step::Reply
+}

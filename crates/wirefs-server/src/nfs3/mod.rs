@@ -1,1 +1,188 @@
-//! The NFSv3 front end (RFC 1813).
+//! The NFSv3 front end (RFC 1813): each procedure is one or two calls of the store.
+
+mod convert;
+mod data;
+mod listing;
+mod metadata;
+mod names;
+mod replies;
+
+use std::time::{Duration, Instant};
+
+use wirefs_proto::nfs3::{self, Procedure, Status};
+use wirefs_proto::rpc::{Credential, Refusal};
+use wirefs_proto::xdr::{self, Decode, Decoder};
+use wirefs_store::{Context, Handle};
+use wirefs_sys::Patience;
+use wirefs_transport::server::{Reply, Wait};
+
+use crate::request::{Request, Unanswered};
+use crate::watch::Operation;
+use replies::{Replies, Seen};
+
+/// How long a resent call waits for its first copy to end. After that the client has to resend.
+const DUPLICATE_WAIT_LIMIT: Duration = Duration::from_secs(10);
+
+/// Why a procedure did not succeed.
+enum Stop {
+    Status(Status),
+    Park(Wait),
+    Garbage,
+}
+
+impl From<xdr::Error> for Stop {
+    fn from(_: xdr::Error) -> Self {
+        Self::Garbage
+    }
+}
+
+type Done = Result<(), Stop>;
+
+/// How a procedure is run.
+struct Plan {
+    run: fn(&mut Request<'_>, &mut Reply) -> Done,
+    operation: Operation,
+    /// How many sets of attributes follow a failed status. They are optional, and left out.
+    failure_attributes: usize,
+    /// Whether running it twice would give a wrong answer.
+    is_once_only: bool,
+}
+
+fn plan(procedure: Procedure) -> Plan {
+    use Operation as O;
+    let plan = |run, operation, failure_attributes, is_once_only| Plan {
+        run,
+        operation,
+        failure_attributes,
+        is_once_only,
+    };
+    match procedure {
+        Procedure::Null => plan(|_, _| Ok(()), O::Other, 0, false),
+        Procedure::Getattr => plan(metadata::getattr, O::Getattr, 0, false),
+        Procedure::Setattr => plan(metadata::setattr, O::Setattr, 2, true),
+        Procedure::Lookup => plan(names::lookup, O::Lookup, 1, false),
+        Procedure::Access => plan(metadata::access, O::Access, 1, false),
+        Procedure::Readlink => plan(data::readlink, O::Other, 1, false),
+        Procedure::Read => plan(data::read, O::Read, 1, false),
+        Procedure::Write => plan(data::write, O::Write, 2, false),
+        Procedure::Create => plan(names::create, O::Create, 2, true),
+        Procedure::Mkdir => plan(names::mkdir, O::Create, 2, true),
+        Procedure::Symlink => plan(names::symlink, O::Create, 2, true),
+        Procedure::Mknod => plan(names::mknod, O::Create, 2, true),
+        Procedure::Remove => plan(names::remove, O::Remove, 2, true),
+        Procedure::Rmdir => plan(names::rmdir, O::Remove, 2, true),
+        Procedure::Rename => plan(names::rename, O::Rename, 4, true),
+        Procedure::Link => plan(names::link, O::Create, 3, true),
+        Procedure::Readdir => plan(listing::readdir, O::Readdir, 1, false),
+        Procedure::ReaddirPlus => plan(listing::readdir_plus, O::Readdir, 1, false),
+        Procedure::Fsstat => plan(metadata::fsstat, O::Getattr, 1, false),
+        Procedure::Fsinfo => plan(metadata::fsinfo, O::Getattr, 1, false),
+        Procedure::Pathconf => plan(metadata::pathconf, O::Getattr, 1, false),
+        Procedure::Commit => plan(data::commit, O::Commit, 2, false),
+    }
+}
+
+pub(crate) struct Nfs3 {
+    replies: Replies,
+}
+
+#[derive(Default)]
+pub(crate) struct Local {
+    /// Whether this thread has seen a call whose reply is cached, and so has to expire it.
+    minds_replies: bool,
+}
+
+impl Nfs3 {
+    pub fn new() -> Self {
+        Self { replies: Replies::new() }
+    }
+
+    pub fn serve(
+        &self,
+        local: &mut Local,
+        request: &mut Request<'_>,
+        reply: &mut Reply,
+    ) -> Result<(), Unanswered> {
+        let procedure = Procedure::from_wire(request.header.procedure);
+        let plan = plan(procedure.ok_or(Unanswered::Refused(Refusal::Procedure))?);
+        request.record.operation = plan.operation;
+        if !plan.is_once_only {
+            return run(&plan, request, reply);
+        }
+        local.minds_replies = true;
+        let caller = match request.header.credential {
+            Credential::None => None,
+            Credential::Sys(caller) => Some((caller.uid, caller.gid)),
+        };
+        let call = (request.header.procedure, caller, request.arguments);
+        let key = self.replies.key(request.peer.address.ip(), request.header.xid, call);
+        let is_inline = request.patience == Patience::Inline;
+        let patience = if is_inline { Duration::ZERO } else { DUPLICATE_WAIT_LIMIT };
+        match self.replies.begin(key, Instant::now(), patience) {
+            Seen::Never => {}
+            Seen::Running if is_inline => return Err(Unanswered::Park(Wait::Long)),
+            Seen::Running => return Err(Unanswered::Close),
+            Seen::Answered(results) => {
+                reply.encoder().bytes(&results);
+                return Ok(());
+            }
+        }
+        let start = reply.head().len();
+        run(&plan, request, reply).inspect_err(|_| self.replies.withdraw(key))?;
+        self.replies.finish(key, &reply.head()[start..], Instant::now());
+        Ok(())
+    }
+
+    /// Returns whether there is more to sweep later.
+    pub fn sweep(&self, local: &mut Local) -> bool {
+        local.minds_replies = local.minds_replies && self.replies.sweep(Instant::now());
+        local.minds_replies
+    }
+}
+
+fn run(plan: &Plan, request: &mut Request<'_>, reply: &mut Reply) -> Result<(), Unanswered> {
+    let start = reply.head().len();
+    let status = match (plan.run)(request, reply) {
+        Ok(()) => return Ok(()),
+        Err(Stop::Park(wait)) => return Err(Unanswered::Park(wait)),
+        Err(Stop::Garbage) => return Err(Unanswered::Refused(Refusal::GarbageArguments)),
+        Err(Stop::Status(status)) => status,
+    };
+    request.record.failed = true;
+    if status == Status::Rofs
+        && let Ok(file) = arguments(request).and_then(handle)
+    {
+        request.access.note_read_only(request.peer, file.export());
+    }
+    reply.truncate(start);
+    let mut encoder = reply.encoder();
+    encoder.put(&status);
+    for _ in 0..plan.failure_attributes {
+        encoder.bool(false);
+    }
+    Ok(())
+}
+
+fn arguments<'a, T: Decode<'a>>(request: &Request<'a>) -> Result<T, Stop> {
+    Ok(Decoder::new(request.arguments).get()?)
+}
+
+fn handle(wire: nfs3::Handle<'_>) -> Result<Handle, Stop> {
+    Ok(Handle::from_bytes(wire.0)?)
+}
+
+/// The file that `wire` names, and the store as the caller may use it in that file's export.
+#[inline]
+fn enter<'r>(
+    request: &'r mut Request<'_>,
+    wire: nfs3::Handle<'_>,
+) -> Result<(Context<'r>, Handle), Stop> {
+    let file = handle(wire)?;
+    request.record.file = file.fileid();
+    Ok((request.enter(file.export())?, file))
+}
+
+fn succeed(reply: &mut Reply, results: impl xdr::Encode) -> Done {
+    reply.encoder().put(&Status::Ok).put(&results);
+    Ok(())
+}

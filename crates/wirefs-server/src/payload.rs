@@ -1,0 +1,53 @@
+//! How file data gets into a reply, and what a write waits for, in every NFS version.
+
+use wirefs_store::{Attributes, Context, Handle, Resident, Stability};
+use wirefs_transport::MAX_PAYLOAD_BYTES;
+use wirefs_transport::server::{Placement, Reply, Wait};
+
+/// Below this, copying costs less than a system call of its own for each reply.
+const SENDFILE_FROM_BYTES: usize = 32 << 10;
+
+/// Data that has been read into a reply's room, or found in the page cache.
+pub(crate) struct Data {
+    pub length: usize,
+    pub eof: bool,
+    pub attributes: Option<Attributes>,
+    resident: Option<Resident>,
+}
+
+/// Reads up to `count` bytes. Encode what precedes them, and then call [`Data::attach`].
+#[inline]
+pub(crate) fn read(
+    store: &Context<'_>,
+    file: &Handle,
+    offset: u64,
+    count: usize,
+    wants_attributes: bool,
+    reply: &mut Reply,
+) -> wirefs_store::Result<Data> {
+    let count = count.min(MAX_PAYLOAD_BYTES);
+    if count >= SENDFILE_FROM_BYTES
+        && reply.takes_file()
+        && let Some(resident) = store.resident(file, offset, count)?
+    {
+        let Resident { length, eof, attributes, .. } = resident;
+        return Ok(Data { length, eof, attributes: Some(attributes), resident: Some(resident) });
+    }
+    let read = store.read(file, offset, reply.room(count), wants_attributes)?;
+    Ok(Data { length: read.count, eof: read.eof, attributes: read.attributes, resident: None })
+}
+
+impl Data {
+    #[inline]
+    pub fn attach(self, reply: &mut Reply, placement: Placement) {
+        match self.resident {
+            Some(Resident { file, offset, length, .. }) => reply.attach_file(file, offset, length),
+            None => reply.attach_room(self.length, placement),
+        }
+    }
+}
+
+/// Only a write that has to reach the disk needs a worker to itself.
+pub(crate) fn write_wait(store: &Context<'_>, stability: Stability) -> Wait {
+    if stability == Stability::Unstable || !store.options.sync { Wait::Brief } else { Wait::Long }
+}

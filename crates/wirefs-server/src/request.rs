@@ -1,0 +1,47 @@
+//! One NFSv3 or MOUNT call, and its way through the access rules to the store.
+
+use wirefs_proto::rpc::{CallHeader, Refusal};
+use wirefs_proto::xdr;
+use wirefs_store::{Cache, Context, ExportId};
+use wirefs_sys::Patience;
+use wirefs_transport::server::Wait;
+
+use crate::access::{Access, AccessCache, Claim, Denied, Peer};
+use crate::watch::Record;
+
+/// Why a call has no results.
+pub(crate) enum Unanswered {
+    /// It has done nothing, and has to start again on a worker.
+    Park(Wait),
+    Refused(Refusal),
+    Close,
+}
+
+impl From<xdr::Error> for Unanswered {
+    fn from(error: xdr::Error) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+pub(crate) struct Request<'a> {
+    pub header: &'a CallHeader<'a>,
+    pub arguments: &'a [u8],
+    pub peer: Peer,
+    pub patience: Patience,
+    pub access: &'a Access,
+    pub grants: &'a mut AccessCache,
+    pub files: &'a Cache,
+    /// What the call did, for metrics.
+    pub record: Record,
+}
+
+impl Request<'_> {
+    /// Checks the caller's right to `export`, and returns the store as that caller may use it.
+    #[inline]
+    pub fn enter(&mut self, export: ExportId) -> Result<Context<'_>, Denied> {
+        let claim = Claim::of(&self.header.credential);
+        let grant = self.access.check(self.grants, self.peer, export, claim, self.patience)?;
+        (self.record.export, self.record.uid) = (grant.meter, grant.identity.uid());
+        Ok(grant.context(self.files, self.patience))
+    }
+}
