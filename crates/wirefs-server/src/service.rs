@@ -14,17 +14,17 @@ use crate::access::{Access, AccessCache};
 use crate::config::Versions;
 use crate::mount::Mount;
 use crate::nfs3::Nfs3;
+use crate::nfs4::{Arrived, Nfs4};
 use crate::request::{Request, Unanswered};
 use crate::watch::{ExportSlot, Meter, Operation, Record, Watch};
 
-const NFS4_VERSION: u32 = 4;
 const NULL_PROCEDURE: u32 = 0;
-const COMPOUND_PROCEDURE: u32 = 1;
 
 pub(crate) struct NfsService {
     pub access: Arc<Access>,
     pub watch: Arc<Watch>,
     pub store: Store,
+    pub nfs4: Arc<Nfs4>,
     versions: Versions,
     mount: Mount,
     nfs3: Nfs3,
@@ -35,24 +35,31 @@ pub(crate) struct Local {
     files: wirefs_store::Cache,
     meter: Meter,
     nfs3: crate::nfs3::Local,
+    nfs4: crate::nfs4::Local,
 }
 
 #[derive(Default)]
 pub(crate) struct Progress {
     started: Option<Instant>,
     /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
-    is_compound: bool,
+    compound: crate::nfs4::Progress,
 }
 
 impl NfsService {
-    pub fn new(access: Arc<Access>, watch: Arc<Watch>, store: Store, versions: Versions) -> Self {
-        Self { access, watch, store, versions, mount: Mount::default(), nfs3: Nfs3::new() }
+    pub fn new(
+        access: Arc<Access>,
+        watch: Arc<Watch>,
+        store: Store,
+        versions: Versions,
+        nfs4: Arc<Nfs4>,
+    ) -> Self {
+        Self { access, watch, store, nfs4, versions, mount: Mount::default(), nfs3: Nfs3::new() }
     }
 
     fn refusal(&self, header: &CallHeader<'_>) -> Refusal {
         let Versions { v3, v4_1, v4_2 } = self.versions;
-        let low = if v3 { nfs3::VERSION } else { NFS4_VERSION };
-        let high = if v4_1 || v4_2 { NFS4_VERSION } else { nfs3::VERSION };
+        let low = if v3 { nfs3::VERSION } else { nfs4::VERSION };
+        let high = if v4_1 || v4_2 { nfs4::VERSION } else { nfs3::VERSION };
         match header.program {
             NFS_PROGRAM if (low..=high).contains(&header.version) => Refusal::Procedure,
             NFS_PROGRAM => Refusal::ProgramVersion { low, high },
@@ -74,6 +81,7 @@ impl Service for NfsService {
             files: self.store.cache(),
             meter: self.watch.meter(),
             nfs3: Default::default(),
+            nfs4: Default::default(),
         }
     }
 
@@ -104,7 +112,7 @@ impl Service for NfsService {
         if patience == Patience::Inline {
             progress.started = local.meter.start();
         }
-        if !progress.is_compound {
+        if !progress.compound.has_begun() {
             reply.truncate(0);
             reply.encoder().put(&ReplyHeader { xid: header.xid, outcome: Ok(()) });
         }
@@ -121,10 +129,17 @@ impl Service for NfsService {
         };
         let Versions { v3, v4_1, v4_2 } = self.versions;
         let served = match (header.program, header.version, header.procedure) {
-            (NFS_PROGRAM, NFS4_VERSION, COMPOUND_PROCEDURE) if v4_1 || v4_2 => {
-                Err(Unanswered::Refused(Refusal::Procedure))
+            (NFS_PROGRAM, nfs4::VERSION, nfs4::COMPOUND) if v4_1 || v4_2 => {
+                let arrived = Arrived { message_bytes: call.message.len(), now: Instant::now() };
+                self.nfs4.serve(
+                    &mut local.nfs4,
+                    &mut request,
+                    arrived,
+                    reply,
+                    &mut progress.compound,
+                )
             }
-            (NFS_PROGRAM, NFS4_VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
+            (NFS_PROGRAM, nfs4::VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
             (NFS_PROGRAM, nfs3::VERSION, _) if v3 => {
                 self.nfs3.serve(&mut local.nfs3, &mut request, reply)
             }
@@ -144,10 +159,11 @@ impl Service for NfsService {
 
     /// The client resends such a call, and this copy must not run after what the client does next.
     fn is_abandoned(progress: &Progress) -> bool {
-        !progress.is_compound
+        !progress.compound.has_begun()
     }
 
     fn sweep(&self, local: &mut Local) -> bool {
+        local.nfs4.sweep();
         self.nfs3.sweep(&mut local.nfs3)
     }
 }

@@ -1,0 +1,34 @@
+//! The limit on everything that an NFSv4 client can make the server keep or do.
+
+use wirefs_sys::buffer::{MAX_PAYLOAD_BYTES, PAGE_BYTES};
+
+pub const MAX_CLIENTS: usize = 32_768;
+pub const MAX_CLIENTS_PER_ADDRESS: usize = 4096;
+pub const MAX_SESSIONS: usize = 65_536;
+pub const MAX_SESSIONS_PER_CLIENT: usize = 64;
+
+/// The slots that sessions share. Each new session gets a fraction of what is left.
+pub const SLOT_BUDGET: usize = 262_144;
+pub const MAX_SLOTS_PER_SESSION: usize = 1024;
+/// What a session may have although the budget is spent.
+pub const ASSURED_SLOTS_PER_SESSION: usize = 8;
+
+pub const MAX_OPERATIONS: u32 = 128;
+pub const MAX_TAG_BYTES: usize = 1024;
+/// The largest call or reply.
+pub const MAX_MESSAGE_BYTES: usize = MAX_PAYLOAD_BYTES + PAGE_BYTES;
+pub const MAX_CACHED_REPLY_BYTES: usize = 2560;
+pub const MAX_READDIR_BYTES: usize = 256 << 10;
+
+pub const MAX_OPENS: usize = 4 << 20;
+pub const MAX_OPENS_PER_CLIENT: usize = 1 << 20;
+/// These two count locked ranges and lock stateids together.
+pub const MAX_LOCKS: usize = 1 << 20;
+pub const MAX_LOCKS_PER_CLIENT: usize = 1 << 17;
+pub const MAX_LOCKS_PER_FILE: usize = 1 << 16;
+
+/// How many sessions, and how many stateids, each thread remembers.
+pub const MAX_REMEMBERED_PER_THREAD: usize = 8192;
+
+const _: () = assert!(MAX_OPENS_PER_CLIENT < MAX_OPENS && MAX_LOCKS_PER_CLIENT < MAX_LOCKS);
+const _: () = assert!(MAX_CLIENTS_PER_ADDRESS < MAX_CLIENTS && MAX_CLIENTS <= MAX_SESSIONS);

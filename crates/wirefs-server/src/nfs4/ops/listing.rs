@@ -1,0 +1,173 @@
+//! READDIR (RFC 8881 §18.23).
+
+use wirefs_proto::nfs4::{Attributes, Bitmap, ReaddirArgs, Status, Verifier, attr};
+use wirefs_store::{Entry, Found, Handle};
+use wirefs_transport::server::Reply;
+
+use crate::nfs4::Nfs4;
+use crate::nfs4::attributes::{self, Facts, Volume};
+use crate::nfs4::caller::Caller;
+use crate::nfs4::compound::Compound;
+use crate::nfs4::limits::MAX_READDIR_BYTES;
+use crate::nfs4::namespace::{Node, Pseudo};
+use crate::nfs4::stop::{Result, Stop, fail};
+
+/// Cookies outlast changes to the folder, so there is nothing to verify.
+const VERIFIER: Verifier = [0; 8];
+/// The end of the entries, and `eof`.
+const TRAILER_BYTES: usize = 8;
+/// What a directory entry tells by itself. It is all that Linux asks for in a plain listing,
+/// apart from the type.
+const IN_ENTRY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::FILEID, attr::MOUNTED_ON_FILEID]);
+
+/// The entries of one reply.
+struct Page<'a> {
+    reply: &'a mut Reply,
+    nfs4: &'a Nfs4,
+    minor_version: u32,
+    wanted: Bitmap,
+    /// The position in the reply that no entry may pass.
+    end: usize,
+    entries: usize,
+}
+
+impl Page<'_> {
+    /// False, and adds nothing, if the entry does not fit.
+    fn add(&mut self, cookie: u64, name: &[u8], values: &Attributes<'_>) -> bool {
+        let mut encoder = self.reply.encoder();
+        let start = encoder.position();
+        values.encode_only(self.wanted, encoder.bool(true).u64(cookie).opaque(name));
+        if encoder.position() > self.end {
+            encoder.truncate(start);
+            return false;
+        }
+        self.entries += 1;
+        true
+    }
+
+    fn add_facts(&mut self, cookie: u64, name: &[u8], facts: Result<Facts>) -> Result<bool> {
+        let values = match &facts {
+            Ok(facts) => facts.values(self.nfs4, self.minor_version),
+            // It was removed after the folder was read.
+            Err(Stop::Fail(Status::NoEnt | Status::Stale)) => return Ok(true),
+            Err(Stop::Fail(status)) if self.wanted.has(attr::RDATTR_ERROR) => {
+                Attributes { rdattr_error: Some(*status), ..Attributes::default() }
+            }
+            Err(stop) => return Err(*stop),
+        };
+        Ok(self.add(cookie, name, &values))
+    }
+
+    fn add_node(
+        &mut self,
+        cookie: u64,
+        name: &[u8],
+        node: Node,
+        caller: &mut Caller<'_, '_>,
+    ) -> Result<bool> {
+        let facts = Facts::of(node, self.wanted, caller, self.nfs4);
+        self.add_facts(cookie, name, facts)
+    }
+
+    /// Returns whether the listing is complete, as the next does.
+    fn fill_pseudo(
+        &mut self,
+        folder: Pseudo,
+        after: u64,
+        caller: &mut Caller<'_, '_>,
+    ) -> Result<bool> {
+        for (cookie, name, node) in caller.pseudo_entries(folder)? {
+            if cookie > after && !self.add_node(cookie, &name, node, caller)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The store lists entries up to one that leads elsewhere, and then goes on after it.
+    fn fill(
+        &mut self,
+        folder: &Handle,
+        mut after: u64,
+        caller: &mut Caller<'_, '_>,
+    ) -> Result<bool> {
+        let volume = Volume::of(&caller.on(folder)?, folder, self.wanted)?;
+        let details = !self.wanted.without(IN_ENTRY).is_empty();
+        loop {
+            caller.refresh_junctions();
+            let junctions = std::mem::take(caller.junctions);
+            let (mut crossing, mut fitted) = (None, Ok(true));
+            let mut each = |entry: &Entry<'_>| {
+                fitted = match &entry.details {
+                    Some(Ok(Found { handle, .. }))
+                        if handle.fsid() != folder.fsid()
+                            || junctions.may_cross(folder, entry.name, handle) =>
+                    {
+                        crossing = Some((entry.cookie, entry.name.to_vec(), *handle));
+                        Ok(false)
+                    }
+                    _ => self.add_entry(entry, volume),
+                };
+                fitted == Ok(true)
+            };
+            let listed = caller
+                .on(folder)
+                .and_then(|files| Ok(files.list(folder, after, details, &mut each)?));
+            *caller.junctions = junctions;
+            let eof = listed?.eof;
+            let Some((cookie, name, found)) = crossing else { return Ok(fitted? && eof) };
+            if let Some(node) = caller.cross(folder, &name, found)?
+                && !self.add_node(cookie, &name, node, caller)?
+            {
+                return Ok(false);
+            }
+            after = cookie;
+        }
+    }
+
+    fn add_entry(&mut self, entry: &Entry<'_>, volume: Volume) -> Result<bool> {
+        let Some(details) = entry.details else {
+            let values = Attributes {
+                rdattr_error: Some(Status::Ok),
+                fileid: Some(entry.fileid),
+                mounted_on_fileid: Some(entry.fileid),
+                ..Attributes::default()
+            };
+            return Ok(self.add(entry.cookie, entry.name, &values));
+        };
+        let facts = details.map_err(Stop::from).map(|Found { handle, attributes }| Facts {
+            node: Node::Real(handle),
+            file: attributes,
+            volume,
+            is_root: false,
+        });
+        self.add_facts(entry.cookie, entry.name, facts)
+    }
+}
+
+impl Compound<'_, '_> {
+    pub(super) fn readdir(&mut self, args: &ReaddirArgs) -> Result {
+        let (node, minor_version) = (self.node()?, self.header.minor_version);
+        let wanted = attributes::readable(args.attributes, minor_version)?;
+        if matches!(args.cookie, 1 | 2) {
+            return fail(Status::BadCookie);
+        }
+        let bytes = (args.max_bytes as usize).min(MAX_READDIR_BYTES).min(self.room(0));
+        if bytes < VERIFIER.len() + TRAILER_BYTES {
+            return fail(Status::TooSmall);
+        }
+        let end = self.reply.head().len() + bytes - TRAILER_BYTES;
+        self.put(&VERIFIER);
+        let (reply, nfs4) = (&mut *self.reply, self.nfs4);
+        let mut page = Page { reply, nfs4, minor_version, wanted, end, entries: 0 };
+        let eof = match node {
+            Node::Pseudo(folder) => page.fill_pseudo(folder, args.cookie, &mut self.caller)?,
+            Node::Real(folder) => page.fill(&folder, args.cookie, &mut self.caller)?,
+        };
+        if page.entries == 0 && !eof {
+            return fail(Status::TooSmall);
+        }
+        self.reply.encoder().bool(false).bool(eof);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! The grace period, and who belongs in the durable client list (RFC 8881 §8.4.2, §8.4.3).
+//!
+//! A client is on the stored list before it gets state, and off it before anyone else may take
+//! that state. Then no client can reclaim a lock that another has held in the meantime.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use wirefs_proto::nfs4::Status;
+
+pub struct Recovery {
+    /// The clients of the last run that have not finished reclaiming, each with an id for `evict`.
+    awaited: BTreeMap<String, u64>,
+    /// The clients of this run that have had state.
+    enrolled: BTreeSet<String>,
+    grace_deadline: Option<Instant>,
+    unsaved: bool,
+}
+
+impl Recovery {
+    pub fn new(awaited: BTreeMap<String, u64>, deadline: Instant) -> Self {
+        let grace_deadline = (!awaited.is_empty()).then_some(deadline);
+        Self { awaited, enrolled: BTreeSet::new(), grace_deadline, unsaved: false }
+    }
+
+    /// `Some` for as long as the grace period lasts.
+    pub fn grace_deadline(&self) -> Option<Instant> {
+        self.grace_deadline
+    }
+
+    pub fn awaited(&self) -> &BTreeMap<String, u64> {
+        &self.awaited
+    }
+
+    /// Whether a client may be given an open or a lock (§18.51.3).
+    pub fn admit(&self, name: &str, reclaim_complete: bool, reclaim: bool) -> Result<(), Status> {
+        if reclaim && (reclaim_complete || !self.awaited.contains_key(name)) {
+            Err(Status::NoGrace)
+        } else if !reclaim && (!reclaim_complete || self.grace_deadline.is_some()) {
+            Err(Status::Grace)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn enrol(&mut self, name: &str) {
+        self.unsaved |= self.enrolled.insert(name.to_owned());
+    }
+
+    pub fn complete(&mut self, name: &str, has_state: bool) {
+        match (self.awaited.remove(name), has_state) {
+            (Some(_), true) => drop(self.enrolled.insert(name.to_owned())),
+            (None, true) => self.enrol(name),
+            (awaited, false) => self.unsaved |= awaited.is_some(),
+        }
+    }
+
+    pub fn forget(&mut self, name: &str) {
+        self.unsaved |= self.awaited.remove(name).is_some() | self.enrolled.remove(name);
+    }
+
+    /// Gives up on those still awaited once the deadline has passed, and returns them.
+    pub fn tick(&mut self, now: Instant) -> Vec<String> {
+        if self.grace_deadline.is_none_or(|deadline| now < deadline) {
+            return Vec::new();
+        }
+        self.unsaved |= !self.awaited.is_empty();
+        std::mem::take(&mut self.awaited).into_keys().collect()
+    }
+
+    /// The list, if it differs from what is stored.
+    pub fn take_unsaved(&mut self) -> Option<Vec<String>> {
+        let names = self.enrolled.iter().chain(self.awaited.keys());
+        std::mem::take(&mut self.unsaved).then(|| names.cloned().collect())
+    }
+
+    pub fn mark_unsaved(&mut self) {
+        self.unsaved = true;
+    }
+
+    /// Whether the grace period may end, once the list as it stands now is stored.
+    pub fn is_complete(&self) -> bool {
+        self.grace_deadline.is_some() && self.awaited.is_empty()
+    }
+
+    pub fn end_grace(&mut self) {
+        self.grace_deadline = None;
+    }
+}
