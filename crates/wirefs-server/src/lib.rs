@@ -1,6 +1,21 @@
 //! The wirefs NFS server.
 //!
 //! A part of wirefs with no stable interface: programs run `wirefs serve`.
+//!
+//! ```
+//! use wirefs_server::{Config, Server};
+//!
+//! let (state, folder) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! let mut config = Config::new(state.path());
+//! config.folders.push(folder.path().into());
+//! config.options = "rw,insecure".parse()?;
+//! (config.listen, config.port, config.rdma_port) = (vec![[127, 0, 0, 1].into()], 0, None);
+//!
+//! let server = Server::start(config)?;
+//! std::net::TcpStream::connect(("127.0.0.1", server.port()))?;
+//! drop(server);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod access;
 pub mod config;
@@ -13,3 +28,6 @@ mod rpcbind;
 mod server;
 mod service;
 pub mod watch;
+
+pub use config::Config;
+pub use server::{Reloaded, Server, StartError};

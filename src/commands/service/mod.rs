@@ -1,12 +1,43 @@
 //! Subcommands that run and watch the server.
 
+mod evict;
+mod reload;
+mod serve;
+mod state;
+mod status;
+mod systemd;
+mod top;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Serve folders over NFS, on RDMA and TCP
+    Serve(Box<serve::Args>),
+    /// Show a running server's load, and its busiest clients, users and files
+    Top(top::Args),
+    /// List a running server's exports, clients and locks
+    Status(status::Args),
+    /// Make a running server read its exports again
+    Reload(reload::Args),
+    /// Free the locks and open files of a client that is dead
+    Evict(evict::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Serve(args) => serve::run(*args),
+            Self::Top(args) => top::run(&args),
+            Self::Status(args) => status::run(&args),
+            Self::Reload(args) => reload::run(&args),
+            Self::Evict(args) => evict::run(&args),
+        }
     }
+}
+
+/// A count with its noun, such as "1 lock" or "2 locks".
+fn counted(count: impl ToString, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }

@@ -1,1 +1,0 @@
-//! Starts, reloads and stops a server.

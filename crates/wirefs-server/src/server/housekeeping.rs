@@ -1,0 +1,87 @@
+//! Expires leases, follows mounts and answers watchers, off the loops. It sleeps when idle.
+
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use tokio::sync::{Notify, oneshot};
+
+use super::{Running, StartError};
+use crate::config::escaped;
+use crate::watch::{ControlSocket, serve_metrics};
+
+/// A host that starts containers changes its mounts all the time.
+const MOUNT_CHECK_GAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+pub(super) fn bind_control(state: &Path) -> Result<ControlSocket, StartError> {
+    ControlSocket::bind(state).map_err(|error| {
+        let state = escaped(state);
+        StartError(format!("cannot make a socket in {state}: {error}; pick another --state"))
+    })
+}
+
+pub(super) struct Housekeeper {
+    pub metrics_address: Option<SocketAddr>,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Housekeeper {
+    pub fn start(
+        running: Arc<Running>,
+        _tick: Arc<Notify>,
+        control: ControlSocket,
+        metrics: Option<TcpListener>,
+    ) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_name("wirefs-chore")
+            .build()?;
+        let metrics_address = metrics.as_ref().map(TcpListener::local_addr).transpose()?;
+        let (stop, stopped) = oneshot::channel();
+        let (followed, (pipe, stop_follower)) = (running.clone(), io::pipe()?);
+        let follower = runtime.spawn_blocking(move || follow_mounts(&followed, &pipe));
+        let thread = std::thread::Builder::new().name("wirefs-keeper".into()).spawn(move || {
+            runtime.spawn(report("follow mounts", async { follower.await? }));
+            if let Some(listener) = metrics {
+                runtime.spawn(report("serve metrics", serve_metrics(listener, running.clone())));
+            }
+            runtime.spawn(report("answer on the control socket", control.serve(running)));
+            _ = runtime.block_on(stopped);
+            drop(stop_follower);
+        })?;
+        Ok(Self { metrics_address, thread: Some((stop, thread)) })
+    }
+}
+
+impl Drop for Housekeeper {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+async fn report(job: &str, work: impl Future<Output = io::Result<()>>) {
+    if let Err(error) = work.await {
+        tracing::warn!("cannot {job}: {error}");
+    }
+}
+
+/// The kernel marks `mountinfo` with a priority event at every mount and unmount (proc(5)).
+/// Looking at an export may hang with its disk, so this has a thread of its own.
+fn follow_mounts(running: &Running, stopped: &PipeReader) -> io::Result<()> {
+    let mounts = File::open("/proc/self/mountinfo")?;
+    let mut events = [PollFd::new(stopped, PollFlags::IN), PollFd::new(&mounts, PollFlags::PRI)];
+    while events[0].revents().is_empty() {
+        running.follow_mounts();
+        retry_on_intr(|| poll(&mut events[..1], Some(&MOUNT_CHECK_GAP)))?;
+        retry_on_intr(|| poll(&mut events, None))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Starts, reloads and stops a server.
+
+mod exports;
+mod housekeeping;
+mod listen;
+mod mount_command;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Notify;
+use wirefs_store::Store;
+use wirefs_sys::buffer::Budget;
+use wirefs_sys::sync::SharedMutex;
+use wirefs_transport::server::{self as transport, LoopCounters};
+
+use crate::access::{Access, SystemResolver};
+use crate::config::{Config, ExportList, Folder, Problem, Severity};
+use crate::rpcbind;
+use crate::service::NfsService;
+use crate::watch::Watch;
+pub use exports::Reloaded;
+use housekeeping::Housekeeper;
+
+/// Why a server did not start: one line for each cause, with its remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(String);
+
+impl StartError {
+    fn of(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+
+    fn from_problems(problems: &[Problem], least: Severity) -> Result<(), Self> {
+        let grave = problems.iter().filter(|problem| problem.severity >= least);
+        let lines: Vec<&str> = grave.map(|problem| problem.message.as_str()).collect();
+        if lines.is_empty() { Ok(()) } else { Err(Self(lines.join("\n"))) }
+    }
+}
+
+/// What the server's own threads share.
+pub(crate) struct Running {
+    pub config: Config,
+    pub service: Arc<NfsService>,
+    pub loops: Vec<Arc<LoopCounters>>,
+    pub budget: Arc<Budget>,
+    pub port: u16,
+    pub rdma_port: Option<u16>,
+    pub started: Instant,
+    /// The exports as last read. Holding this lock is the right to change the table.
+    folders: SharedMutex<Vec<Folder>>,
+}
+
+/// A running server. Dropping it answers the calls in progress, and then stops it.
+pub struct Server {
+    // Fields drop in this order: first nobody new is sent here, then the loops drain.
+    _registration: Option<rpcbind::Registration>,
+    _loops: transport::Server<NfsService>,
+    housekeeper: Housekeeper,
+    running: Arc<Running>,
+}
+
+impl Server {
+    /// Returns once clients can connect. Sets the process's umask to 0.
+    pub fn start(config: Config) -> Result<Self, StartError> {
+        let ExportList { folders, mut problems } = ExportList::load(&config);
+        StartError::from_problems(&problems, Severity::Fatal)?;
+        if folders.is_empty() {
+            StartError::from_problems(&problems, Severity::Error)?;
+            return Err(StartError::of(
+                "nothing is exported: name a folder, or add a line to the exports file",
+            ));
+        }
+        let addresses = listen::claim_addresses(&config)?;
+        let metrics = config.metrics.map(listen::bind_metrics).transpose()?;
+
+        let tick = Arc::new(Notify::new());
+        let service = Arc::new(open_service(&config, &tick)?);
+        exports::install(&service, &folders, &mut problems);
+        StartError::from_problems(&problems, Severity::Fatal)?;
+        let is_waiting = folders.iter().any(|folder| folder.awaited_mount().is_some());
+        if service.access.current().exports().is_empty() && !is_waiting {
+            StartError::from_problems(&problems, Severity::Error)?;
+        }
+        problems.iter().for_each(Problem::log);
+
+        let defaults = transport::Settings::default();
+        let settings = transport::Settings {
+            loops: config.threads.unwrap_or(defaults.loops),
+            buffer_bytes: config.buffer_bytes.unwrap_or(defaults.buffer_bytes),
+        };
+        let loops = transport::Server::start(service.clone(), settings)
+            .map_err(|error| StartError(format!("cannot start the event loops: {error}")))?;
+        let mut running = Running {
+            loops: loops.counters().to_vec(),
+            budget: loops.budget().clone(),
+            // RDMA comes first, so that an open TCP port means that both are ready.
+            rdma_port: listen::accept_rdma(&loops, &addresses, &config)?,
+            port: 0,
+            started: Instant::now(),
+            folders: SharedMutex::new(folders),
+            service,
+            config,
+        };
+        let control = housekeeping::bind_control(&running.config.state)?;
+        running.port = listen::accept_tcp(&loops, &addresses, running.config.port)?;
+        let running = Arc::new(running);
+        let housekeeper = Housekeeper::start(running.clone(), tick, control, metrics)
+            .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
+        let config = &running.config;
+        let registers = config.rpcbind && config.port != 0;
+        let bound: Vec<SocketAddr> =
+            addresses.iter().map(|&ip| (ip, running.port).into()).collect();
+        let registration = registers.then(|| rpcbind::register(&bound, config.versions));
+        Ok(Self { _registration: registration, _loops: loops, housekeeper, running })
+    }
+
+    /// The TCP port of NFS and MOUNT.
+    pub fn port(&self) -> u16 {
+        self.running.port
+    }
+
+    /// The RDMA port, if the server listens on one.
+    pub fn rdma_port(&self) -> Option<u16> {
+        self.running.rdma_port
+    }
+
+    /// Where Prometheus metrics are served.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.housekeeper.metrics_address
+    }
+
+    /// A shell command that mounts each export, over the fastest transport that is on offer.
+    pub fn mount_commands(&self) -> Vec<String> {
+        mount_command::for_each_export(&self.running)
+    }
+
+    /// Reads the exports again, and logs what is wrong with them.
+    pub fn reload(&self) -> Reloaded {
+        self.running.reload()
+    }
+}
+
+fn open_service(config: &Config, _tick: &Arc<Notify>) -> Result<NfsService, StartError> {
+    let store = Store::open(&config.state).map_err(StartError::of)?;
+    let access = Arc::new(Access::new(config, Arc::new(SystemResolver)));
+    let watch = Arc::new(Watch::new(config.metrics.is_some()));
+    Ok(NfsService::new(access, watch, store, config.versions))
+}
