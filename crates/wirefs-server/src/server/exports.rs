@@ -33,6 +33,7 @@ pub(super) fn install(service: &NfsService, folders: &[Folder], problems: &mut V
     let new = service.access.current();
     for exported in old.dropped_by(&new) {
         service.store.remove_export(&exported.export);
+        service.nfs4.forget_export(exported.id);
     }
 }
 

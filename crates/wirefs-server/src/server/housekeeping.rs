@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -33,7 +34,7 @@ pub(super) struct Housekeeper {
 impl Housekeeper {
     pub fn start(
         running: Arc<Running>,
-        _tick: Arc<Notify>,
+        tick: Arc<Notify>,
         control: ControlSocket,
         metrics: Option<TcpListener>,
     ) -> io::Result<Self> {
@@ -46,6 +47,7 @@ impl Housekeeper {
         let (followed, (pipe, stop_follower)) = (running.clone(), io::pipe()?);
         let follower = runtime.spawn_blocking(move || follow_mounts(&followed, &pipe));
         let thread = std::thread::Builder::new().name("wirefs-keeper".into()).spawn(move || {
+            runtime.spawn(keep_leases(running.clone(), tick));
             runtime.spawn(report("follow mounts", async { follower.await? }));
             if let Some(listener) = metrics {
                 runtime.spawn(report("serve metrics", serve_metrics(listener, running.clone())));
@@ -70,6 +72,16 @@ impl Drop for Housekeeper {
 async fn report(job: &str, work: impl Future<Output = io::Result<()>>) {
     if let Err(error) = work.await {
         tracing::warn!("cannot {job}: {error}");
+    }
+}
+
+/// Runs on this thread, since a lease that expires late only keeps its locks a little longer.
+async fn keep_leases(running: Arc<Running>, wake: Arc<Notify>) {
+    loop {
+        match running.service.nfs4.tick(Instant::now()) {
+            Some(next) => _ = tokio::time::timeout_at(next.into(), wake.notified()).await,
+            None => wake.notified().await,
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use wirefs_transport::server::{self as transport, LoopCounters};
 
 use crate::access::{Access, SystemResolver};
 use crate::config::{Config, ExportList, Folder, Problem, Severity};
+use crate::nfs4::{self, Nfs4};
 use crate::rpcbind;
 use crate::service::NfsService;
 use crate::watch::Watch;
@@ -143,9 +144,18 @@ impl Server {
     }
 }
 
-fn open_service(config: &Config, _tick: &Arc<Notify>) -> Result<NfsService, StartError> {
+fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, StartError> {
     let store = Store::open(&config.state).map_err(StartError::of)?;
     let access = Arc::new(Access::new(config, Arc::new(SystemResolver)));
     let watch = Arc::new(Watch::new(config.metrics.is_some()));
-    Ok(NfsService::new(access, watch, store, config.versions))
+    let settings = nfs4::Settings {
+        lease: config.lease_time,
+        grace: config.grace_time,
+        v4_1: config.versions.v4_1,
+        v4_2: config.versions.v4_2,
+    };
+    let tick = tick.clone();
+    let wake = Arc::new(move || tick.notify_one());
+    let nfs4 = Nfs4::open(&store, settings, wake).map_err(StartError::of)?;
+    Ok(NfsService::new(access, watch, store, config.versions, Arc::new(nfs4)))
 }

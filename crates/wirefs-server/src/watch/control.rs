@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use wirefs_sys::sync::SharedMutex;
 
 use super::activity::Sampler;
-use super::{Activity, ClientStatus, Status, answer_each};
+use super::{Activity, ClientStatus, Status, answer_each, status};
 use crate::config::escaped;
 use crate::server::{Reloaded, Running};
 
@@ -95,7 +95,7 @@ impl Shared {
             match request.map_err(|error| format!("the server cannot read the request: {error}"))? {
                 Request::Status => json!(Status::of(&self.running)),
                 Request::Reload => json!(self.running.reload()),
-                Request::Evict { client } => return Err(format!("{client:?} holds no state")),
+                Request::Evict { client } => json!(status::evict(&self.running, &client)),
                 Request::Activity => {
                     json!(sampler.get_or_insert_with(|| self.sampler()).lock().sample())
                 }

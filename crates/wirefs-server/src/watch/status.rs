@@ -3,9 +3,12 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use wirefs_store::ExportId;
 use wirefs_transport::server::LoopCounters;
 
+use super::file_names::FileNames;
 use crate::config::escaped;
+use crate::nfs4::ClientReport;
 use crate::server::Running;
 
 /// A server's exports, clients and locks. All its text is safe to print.
@@ -78,15 +81,21 @@ pub struct LockStatus {
 impl Load {
     pub(super) fn of(running: &Running) -> Self {
         let sum = |value: fn(&LoopCounters) -> u64| running.loops.iter().map(|it| value(it)).sum();
+        let state = running.service.nfs4.counts();
         Self {
             tcp_connections: sum(|counters| counters.tcp_connections.get()),
             rdma_connections: sum(|counters| counters.rdma_connections.get()),
             credits: sum(|counters| counters.credits.get()),
             workers: sum(|counters| counters.workers.get()),
+            clients: state.clients as u64,
+            sessions: state.sessions as u64,
+            slots: state.slots as u64,
+            opens: state.opens as u64,
+            locks: state.locks as u64,
+            in_grace: state.in_grace,
             pool_bytes: running.budget.mapped_bytes() as u64,
             pool_limit_bytes: running.budget.limit_bytes() as u64,
             descriptors: running.service.store.open_descriptors() as u64,
-            ..Self::default()
         }
     }
 }
@@ -102,7 +111,49 @@ impl Status {
             rdma_port: running.rdma_port,
             exports: table.exports().iter().map(|exported| escaped(&exported.path)).collect(),
             load: Load::of(running),
-            clients: Vec::new(),
+            clients: describe(running, running.service.nfs4.clients()),
         }
     }
+}
+
+fn describe(running: &Running, clients: Vec<ClientReport>) -> Vec<ClientStatus> {
+    let (table, names) = (running.service.access.current(), FileNames::of_open_files());
+    let describe = |client: ClientReport| {
+        let locks = client.locks.iter().map(|lock| {
+            let export = table.get(ExportId(lock.export)).map(|exported| exported.export.path());
+            LockStatus {
+                file: names.name(export, lock.fileid),
+                inode: lock.fileid,
+                exclusive: lock.exclusive,
+                first_byte: lock.first,
+                last_byte: Some(lock.last).filter(|&last| last != u64::MAX),
+            }
+        });
+        ClientStatus {
+            id: format!("{:016x}", client.id),
+            name: client.name,
+            address: client.address.map(|address| address.ip()),
+            version: format!("4.{}", client.minor_version),
+            sessions: client.sessions as u64,
+            opens: client.opens as u64,
+            locks: locks.collect(),
+        }
+    };
+    clients.into_iter().map(describe).collect()
+}
+
+/// Frees the state of every client that `whom` names: by its ID, its address or its host name.
+pub(super) fn evict(running: &Running, whom: &str) -> Vec<ClientStatus> {
+    let nfs4 = &running.service.nfs4;
+    let address = whom.parse::<IpAddr>().ok().map(|address| address.to_canonical());
+    let mut named = nfs4.clients();
+    named.retain(|client| {
+        format!("{:016x}", client.id) == whom
+            || client.address.is_some_and(|at| Some(at.ip()) == address)
+            || client.name == whom
+            || client.name.rsplit([' ', '/']).next() == Some(whom)
+    });
+    let ids: Vec<u64> = named.iter().map(|client| client.id).collect();
+    let clients = describe(running, named).into_iter().zip(ids);
+    clients.filter(|&(_, id)| nfs4.evict(id)).map(|(client, _)| client).collect()
 }
