@@ -131,6 +131,10 @@ pub struct NewAttributes {
     pub modified: Option<SetTime>,
 }
 
+pub(crate) fn has_other_names(status: &Statx) -> bool {
+    status.stx_nlink > 1 && Kind::of(status) != Kind::Directory
+}
+
 /// The status of an open file.
 #[inline]
 pub(crate) fn stat(file: impl AsFd) -> Result<Statx> {

@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::path::DecInt;
 
 use super::modify::check_values;
-use crate::attributes::stat;
+use crate::attributes::{stat, stat_at};
 use crate::files::identify::Sighting;
 use crate::files::name::Name;
 use crate::open::descriptor::path_through_proc;
@@ -259,6 +259,12 @@ impl Context<'_> {
             fs::linkat(from, number, &folder, name.text(), AtFlags::SYMLINK_FOLLOW)?;
         }
         self.note_change(&node);
+        if !node.volume.traits.opens_by_handle {
+            // FUSE may cache the link count under each name. And of the two names, the old one is
+            // the more likely to go.
+            let status = stat_at(&node, c"", AtFlags::STATX_FORCE_SYNC)?;
+            self.record_new_name(Sighting::in_folder(&folder, name.text(), &status));
+        }
         // The link count reaches the disk with the name.
         let folder = self.finish_change(&folder, before)?;
         Ok(Linked { attributes: self.describe(&node)?, folder })

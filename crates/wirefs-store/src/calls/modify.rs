@@ -95,23 +95,35 @@ impl Context<'_> {
         accessed: Option<SetTime>,
         modified: Option<SetTime>,
     ) -> Result<()> {
-        let times =
-            Timestamps { last_access: timespec(accessed), last_modification: timespec(modified) };
-        let folder = self.store().descriptors.folder();
-        let set = || fs::utimensat(folder, DecInt::from_fd(node), &times, AtFlags::empty());
+        let set = |accessed, modified| {
+            let times = Timestamps {
+                last_access: timespec(accessed),
+                last_modification: timespec(modified),
+            };
+            let folder = self.store().descriptors.folder();
+            fs::utimensat(folder, DecInt::from_fd(node), &times, AtFlags::empty())
+        };
+        let touches_mtime_alone = (accessed, modified) == (None, Some(SetTime::Now));
+        // libfuse 2 silently drops a change of one time alone.
+        let (accessed, modified) = if node.medium() == Medium::Remote {
+            let now = self.describe(node)?;
+            (
+                accessed.or(Some(SetTime::To(now.accessed))),
+                modified.or(Some(SetTime::To(now.modified))),
+            )
+        } else {
+            (accessed, modified)
+        };
         let acting = self.act_as_caller()?;
-        match (set(), accessed, modified) {
-            // Only the owner may touch one time alone, yet that is how a client truncates a file
-            // that is already empty. Permission to write is enough for the kernel's server.
-            (Err(Errno::PERM), None, Some(SetTime::Now)) => {
+        match set(accessed, modified) {
+            // Only the owner may do this, yet it is how a client truncates a file that is already
+            // empty. Permission to write is enough for the kernel's server.
+            Err(Errno::PERM) if touches_mtime_alone => {
                 wirefs_sys::files::may_access(node.as_fd(), fs::Access::WRITE_OK)?;
                 drop(acting);
-                let both = Timestamps { last_access: times.last_modification, ..times };
-                let touch_both =
-                    || fs::utimensat(folder, DecInt::from_fd(node), &both, AtFlags::empty());
-                Ok(set().or_else(|_| touch_both())?)
+                Ok(set(accessed, modified).or_else(|_| set(modified, modified))?)
             }
-            (outcome, ..) => Ok(outcome?),
+            outcome => Ok(outcome?),
         }
     }
 }

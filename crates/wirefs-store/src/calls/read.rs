@@ -5,10 +5,9 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::io::{ReadWriteFlags, pread, preadv2};
-use wirefs_sys::files::cached_pages;
 
 use crate::files::traits::Medium;
-use crate::open::cache::View;
+use crate::open::cache::{Authorised, View};
 use crate::open::node::Direction;
 use crate::{Attributes, Context, Errno, Error, Handle, Patience, Result};
 
@@ -44,10 +43,13 @@ impl Context<'_> {
         let room = (i64::MAX as u64).saturating_sub(offset);
         let wanted = buffer.len().min(room as usize);
         let buffer = &mut buffer[..wanted];
-        let count = if self.patience == Patience::MayWait || view.node.medium() == Medium::Memory {
-            read_all(view, offset, buffer)?
-        } else {
-            read_cached(view, offset, buffer)?
+        let count = match self.patience {
+            _ if view.node.medium() == Medium::Memory => read_all(view, offset, buffer)?,
+            Patience::Inline if trips(view, offset, wanted as u64) => {
+                return Err(Error::WouldBlock);
+            }
+            Patience::Inline => read_cached(view, offset, buffer)?,
+            Patience::MayWait => read_from_disk(&granted, offset, buffer)?,
         };
         let end = offset + count as u64;
         // Well inside the file, its size need not be asked for. If it has just shrunk to end right
@@ -75,6 +77,10 @@ impl Context<'_> {
         if length == 0 || !(in_memory || is_cached(&view, offset, length)) {
             return Ok(None);
         }
+        if trips(&view, offset, length) {
+            self.leave_loop_if(true)?;
+            view.read_ahead(offset..offset + length, attributes.size);
+        }
         let eof = offset + length == attributes.size;
         Ok(Some(Resident { file: view, offset, length: length as usize, eof, attributes }))
     }
@@ -101,10 +107,23 @@ fn read_cached(view: &View, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         .map_err(|_| Error::WouldBlock)
 }
 
+fn read_from_disk(file: &Authorised, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    let (view, length) = (&file.view, buffer.len() as u64);
+    let cached = read_cached(view, offset, buffer).unwrap_or(0);
+    let is_missing = cached < buffer.len() && offset + (cached as u64) < file.recent_size;
+    if view.node.volume.traits.shows_cache && (is_missing || trips(view, offset, length)) {
+        view.read_ahead(offset..offset + length, file.recent_size);
+    }
+    Ok(cached + read_all(view, offset + cached as u64, &mut buffer[cached..])?)
+}
+
+#[inline]
+fn trips(view: &View, offset: u64, length: u64) -> bool {
+    view.node.streams.get().is_some_and(|streams| streams.trips(&(offset..offset + length)))
+}
+
 fn is_cached(view: &View, offset: u64, length: u64) -> bool {
-    let (page, last) = (rustix::param::page_size() as u64, offset + length - 1);
-    let pages = last / page - offset / page + 1;
-    // The count includes pages that the disk is still filling, and it fills the last one last.
-    cached_pages(view.as_fd(), offset, length) == Ok(pages)
-        && read_cached(view, last, &mut [0]) == Ok(1)
+    // Pages that the disk is still filling count as held, and it fills the last one last.
+    view.holds_in_memory(&(offset..offset + length))
+        && read_cached(view, offset + length - 1, &mut [0]) == Ok(1)
 }

@@ -2,7 +2,7 @@
 
 use rustix::fs::{self, AtFlags, Statx};
 
-use crate::attributes::stat_at;
+use crate::attributes::{has_other_names, stat, stat_at};
 use crate::context::MAX_INLINE_BYTES;
 use crate::files::identify::Sighting;
 use crate::files::name::Name;
@@ -85,10 +85,7 @@ impl Context<'_> {
             self.finish_loss(&target, replaced);
         }
         self.store().changes.note((target.volume.place.device, moved.stx_ino));
-        if !target.volume.traits.opens_by_handle {
-            // If it has moved on again, a search will find it.
-            let _ = self.identify_renamed(Sighting::in_folder(&target, new_name.text(), &moved));
-        }
+        self.record_new_name(Sighting::in_folder(&target, new_name.text(), &moved));
         if from == to {
             let change = self.finish_change(&target, target_before)?;
             return Ok(Renamed { from: change, to: change });
@@ -108,9 +105,10 @@ impl Context<'_> {
                 stat_at(folder, name.text(), AtFlags::STATX_DONT_SYNC)?
             }
         };
-        let is_ours = folder.volume.place.holds(&status);
-        let handle =
-            is_ours.then(|| self.identify(Sighting::in_folder(folder, name.text(), &status)).ok());
+        let mut seen = Sighting::in_folder(folder, name.text(), &status);
+        // This name is about to go, so the table had better keep another.
+        seen.entry.take_if(|_| has_other_names(&status));
+        let handle = folder.volume.place.holds(&status).then(|| self.identify(seen).ok());
         Ok((status, handle.flatten()))
     }
 
@@ -138,13 +136,13 @@ impl Context<'_> {
         let Some(handle) = handle else { return };
         let store = self.store();
         store.changes.note((folder.volume.place.device, status.stx_ino));
-        if status.stx_nlink > 1 && handle.kind() != Kind::Directory {
+        if has_other_names(&status) {
             return;
         }
         self.record_gone(&folder.volume, &handle);
         if let Some(node) = store.nodes.get(&handle) {
             // A local program may have linked the file meanwhile.
-            if crate::attributes::stat(&node).is_ok_and(|now| now.stx_nlink == 0) {
+            if stat(&node).is_ok_and(|now| now.stx_nlink == 0) {
                 node.set_removed();
             }
             if kept.is_none() {

@@ -4,7 +4,7 @@ use rustix::io::pwrite;
 
 use crate::files::traits::Medium;
 use crate::identity::Acting;
-use crate::open::cache::View;
+use crate::open::cache::{Authorised, View};
 use crate::open::node::{Direction, Node};
 use crate::{Attributes, Context, Errno, Error, Handle, Result};
 
@@ -44,7 +44,7 @@ impl Context<'_> {
         stability: Stability,
         attributes: bool,
     ) -> Result<Written> {
-        let view = self.authorise(file, Direction::Write)?.view;
+        let Authorised { view, recent_size } = self.authorise(file, Direction::Write)?;
         let node = &*view.node;
         check_range(offset, data.len() as u64)?;
         self.leave_loop_if(node.medium() != Medium::Memory)?;
@@ -54,6 +54,12 @@ impl Context<'_> {
             [] => 0,
             _ => self.change_data(node, || write_all(&view, offset, data))?,
         };
+        if stability == Stability::Unstable
+            && self.must_sync(node)
+            && node.volume.traits.shows_cache
+        {
+            view.write_behind(offset..offset + count as u64, recent_size);
+        }
         self.sync_since(node, stability, mark)?;
         let attributes = attributes.then(|| self.describe_through(node, &*view)).transpose()?;
         Ok(Written { count, stability: self.reached(node, stability), verifier, attributes })

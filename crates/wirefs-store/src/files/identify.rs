@@ -10,7 +10,7 @@ use super::handle::Proof;
 use super::names::Row;
 use super::traits::{Medium, ProofSource, fits_in_ours};
 use super::volume::Volume;
-use crate::attributes::stat;
+use crate::attributes::{has_other_names, stat};
 use crate::open::node::Node;
 use crate::state::Purpose;
 use crate::store::Shared;
@@ -107,14 +107,16 @@ impl Context<'_> {
         let same = !row.is_gone()
             && (seen.entry == Some((row.parent, &row.name))
                 || row.modified == modified(seen.volume, seen.status)
-                || (seen.status.stx_nlink > 1 && Kind::of(seen.status) != Kind::Directory)
+                || has_other_names(seen.status)
                 || still_open());
         row.generation.wrapping_add(u32::from(!same))
     }
 
-    /// Records that we gave a file a new name.
-    pub(crate) fn identify_renamed(&self, seen: Sighting<'_>) -> Result<Handle> {
-        self.identify_with(seen, |row| row.generation)
+    /// Records that we gave a file a new name. Should that fail, a search will find the file.
+    pub(crate) fn record_new_name(&self, seen: Sighting<'_>) {
+        if !seen.volume.traits.opens_by_handle {
+            let _ = self.record(seen, |row| row.generation);
+        }
     }
 
     /// Records that a file is gone, which spares a search for it.

@@ -153,7 +153,7 @@ impl Cache {
     fn remember(&self, granted: &Authorised, direction: Direction, grant: Grant) {
         let node = &granted.view.node;
         let mut files = self.files.lock();
-        if node.closing.load(SeqCst) {
+        if node.is_closing() {
             return;
         }
         if files.len() >= MAX_FILES && !files.contains_key(&node.handle) {

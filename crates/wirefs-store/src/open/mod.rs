@@ -4,6 +4,8 @@ pub(crate) mod cache;
 pub(crate) mod descriptor;
 pub(crate) mod node;
 pub(crate) mod nodes;
+mod pattern;
+mod streams;
 pub(crate) mod sync;
 
 use rustix::time::{ClockId, clock_gettime};

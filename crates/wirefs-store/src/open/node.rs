@@ -9,6 +9,7 @@ use wirefs_sys::sync::SharedMutex;
 
 use super::descriptor::Descriptor;
 use super::now_ms;
+use super::streams::Streams;
 use super::sync::Syncs;
 use crate::attributes::stat;
 use crate::files::traits::Medium;
@@ -53,6 +54,8 @@ pub(crate) struct Node {
     /// Set once it has left the table.
     pub(super) closing: AtomicBool,
     pub(crate) syncs: Syncs,
+    /// Made once the file's data goes to or from a disk.
+    pub(crate) streams: OnceLock<Box<Streams>>,
 }
 
 impl Node {
@@ -70,6 +73,7 @@ impl Node {
             removed: AtomicBool::new(false),
             viewed: AtomicBool::new(false),
             closing: AtomicBool::new(false),
+            streams: OnceLock::new(),
             syncs: Syncs::new(Arc::clone(&store.verifier)),
         }
     }
@@ -114,6 +118,10 @@ impl Node {
             Some(_) => self.written_ms.load(Relaxed),
             None => self.used_ms.load(Relaxed),
         }
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.load(SeqCst)
     }
 
     pub(crate) fn is_removed(&self) -> bool {

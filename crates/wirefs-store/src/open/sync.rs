@@ -106,6 +106,7 @@ impl Syncs {
 impl Node {
     fn sync_through(&self, file: BorrowedFd<'_>, stability: Stability, since: Mark) -> Result<()> {
         let sync = || {
+            self.note_sync();
             // The descriptor that was open during the writes is the one to hear of their failure.
             let file = self.opened(Direction::Write).map_or(file, AsFd::as_fd);
             let synced = match stability {

@@ -58,7 +58,9 @@ fn folders_links_and_fifos_are_made_and_removed() {
         context.rename(&root, b"file", &root, b"second").unwrap();
         assert_eq!((served.find("second"), served.find("file")), (file, file));
         context.remove(&root, b"file", Some(false)).unwrap();
-        assert_eq!(context.attributes(&file).unwrap().links, 1);
+        eventually("FUSE has forgotten the old count", || {
+            context.attributes(&file).unwrap().links == 1
+        });
 
         assert_eq!(context.remove(&root, b"folder", None), failure(Errno::NOTEMPTY));
         assert_eq!(context.remove(&root, b"folder", Some(false)), failure(Errno::ISDIR));
@@ -176,7 +178,8 @@ fn a_call_on_the_loop_finishes_or_changes_nothing() {
             };
             fs::read_dir(served.path("")).unwrap().flatten().map(describe).collect::<BTreeSet<_>>()
         };
-        let calls: [&dyn Fn(Context<'_>) -> Option<Error>; 7] = [
+        type Call<'a> = &'a dyn Fn(Context<'_>) -> Option<Error>;
+        let calls: [Call<'_>; 7] = [
             &|context| context.create(&root, b"new", CreateMode::Guarded, &mode(0o600)).err(),
             &|context| context.make(&root, b"folder", Special::Directory, &mode(0o700)).err(),
             &|context| context.write(&file, 0, b"other", Stability::File, true).err(),

@@ -1,0 +1,217 @@
+//! Keeps the disk busy, in order, ahead of sequential readers and behind sequential writers.
+//!
+//! Asking the disk blocks once its queue is full, so a short-lived helper thread does it.
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+
+use rustix::fs::{Advice, fadvise};
+use wirefs_sys::files::{cached_pages, start_write_back};
+use wirefs_sys::sync::SharedMutex;
+
+use super::cache::View;
+use super::node::Node;
+use super::pattern::{MAX_STREAMS, Pattern};
+
+/// Helper threads in the whole process. Past that, streams go at the pace of their requests.
+const MAX_HELPERS: usize = 64;
+/// Smaller writes are not watched. Clients gather buffered data into larger ones.
+const MIN_STREAMED_WRITE_BYTES: u64 = 32 << 10;
+const WRITE_BACK_STEP_BYTES: u64 = 4 << 20;
+/// How much stays cached behind the reader of a file that is too large for the cache.
+const KEPT_BEHIND_BYTES: u64 = 256 << 20;
+
+static HELPERS: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Default)]
+struct Side {
+    pattern: SharedMutex<Pattern>,
+    has_helper: AtomicBool,
+}
+
+#[derive(Default)]
+pub(crate) struct Streams {
+    reads: Side,
+    writes: Side,
+    /// The bytes written back early since the last sync.
+    written_back: AtomicU64,
+    /// Held while the disk is asked to read, so that it is asked in order.
+    asking: SharedMutex<()>,
+    /// By stream, or 0. The read that covers one goes to a worker, to move the read-ahead on. So
+    /// all the other reads that find their data in memory write nothing that loops share.
+    tripwires: [AtomicU64; MAX_STREAMS],
+}
+
+impl Streams {
+    /// Whether a read must be shown to [`read_ahead`](View::read_ahead), even if it is in memory.
+    #[inline]
+    pub(crate) fn trips(&self, request: &Range<u64>) -> bool {
+        self.tripwires.iter().any(|wire| is_tripped(wire, request))
+    }
+}
+
+fn is_tripped(wire: &AtomicU64, request: &Range<u64>) -> bool {
+    let offset = wire.load(Relaxed);
+    offset != 0 && request.contains(&offset)
+}
+
+impl Side {
+    /// Takes up to `step` bytes that a stream wants, from the one that `rank`s first.
+    fn take(
+        &self,
+        step: u64,
+        rank: impl Fn(usize, &Range<u64>) -> Option<u64>,
+    ) -> Option<Range<u64>> {
+        let mut pattern = self.pattern.lock();
+        let wanting = pattern.streams.iter_mut().enumerate().filter(|(_, s)| !s.pending.is_empty());
+        let ranked =
+            wanting.filter_map(|(index, stream)| Some((rank(index, &stream.pending)?, stream)));
+        let pending = &mut ranked.min_by_key(|(rank, _)| *rank)?.1.pending;
+        let taken = pending.start..pending.end.min(pending.start + step);
+        pending.start = taken.end;
+        Some(taken)
+    }
+}
+
+impl Node {
+    fn streams(&self) -> &Streams {
+        self.streams.get_or_init(Box::default)
+    }
+
+    /// Lets ranges that were written back early be so again.
+    pub(super) fn note_sync(&self) {
+        if let Some(streams) = self.streams.get() {
+            streams.written_back.store(0, Relaxed);
+        }
+    }
+}
+
+impl View {
+    /// Call on a worker, before a read that is not in memory or that trips a wire.
+    pub(crate) fn read_ahead(self: &Arc<Self>, request: Range<u64>, file_size: u64) {
+        let streams = self.node.streams();
+        for wire in streams.tripwires.iter().filter(|wire| is_tripped(wire, &request)) {
+            wire.store(0, Relaxed);
+        }
+        let mut pattern = streams.reads.pattern.lock();
+        let Some(index) = pattern.observe(request.clone()) else { return };
+        let is_alone = pattern.sequential_count() == 1;
+        let stream = &mut pattern.streams[index];
+        let wanted_before = stream.pending.end;
+        let wire = stream.look_ahead(file_size);
+        let (span, pending) = (stream.span.clone(), stream.pending.clone());
+        if pending.end == wanted_before && pending.start >= request.end {
+            return;
+        }
+        if self.holds_in_memory(&pending) {
+            stream.pending.start = pending.end;
+            return;
+        }
+        streams.tripwires[index].store(wire, Relaxed);
+        drop(pattern);
+
+        // If the reader has caught up, its data still waits its turn.
+        let up_to_request =
+            |at, wanted: &Range<u64>| (at == index && wanted.start < request.end).then_some(0);
+        if pending.start < request.end {
+            while self.ask_to_read(up_to_request) {}
+        }
+        // Staying with the lowest stream until it is satisfied spares the disk seeks.
+        self.start_helper(
+            |streams| &streams.reads,
+            |view| view.ask_to_read(|_, wanted| Some(wanted.start)),
+        );
+        if is_alone && file_size > half_of_memory() {
+            let behind = span.end.saturating_sub(KEPT_BEHIND_BYTES);
+            let start = behind.saturating_sub(2 * (pending.end - wanted_before)).max(span.start);
+            self.advise(start..behind, Advice::DontNeed);
+        }
+    }
+
+    fn ask_to_read(&self, rank: impl Fn(usize, &Range<u64>) -> Option<u64>) -> bool {
+        let streams = self.node.streams();
+        let _in_order = streams.asking.lock();
+        let range = streams.reads.take(self.node.volume.read_ahead_step, rank);
+        range.map(|range| self.advise(range, Advice::WillNeed)).is_some()
+    }
+
+    fn advise(&self, range: Range<u64>, advice: Advice) {
+        if let Some(length) = NonZeroU64::new(range.end.saturating_sub(range.start)) {
+            let _ = fadvise(self, range.start, Some(length), advice);
+        }
+    }
+
+    /// Whether all of a range is in the page cache, or on its way there. False before Linux 6.5.
+    pub(crate) fn holds_in_memory(&self, range: &Range<u64>) -> bool {
+        let page = rustix::param::page_size() as u64;
+        let pages = range.end.div_ceil(page) - range.start / page;
+        !range.is_empty()
+            && cached_pages(self.as_fd(), range.start, range.end - range.start) == Ok(pages)
+    }
+
+    /// Call on a worker, after an unstable write. Starts the disk on what a stream has left behind,
+    /// so that its commit has little to wait for.
+    pub(crate) fn write_behind(self: &Arc<Self>, request: Range<u64>, file_size: u64) {
+        if request.end - request.start < MIN_STREAMED_WRITE_BYTES {
+            return;
+        }
+        let streams = self.node.streams();
+        // More than the file holds: it is being written over and over, so the disk would work in vain.
+        if streams.written_back.load(Relaxed) > file_size.max(request.end) {
+            return;
+        }
+        let mut pattern = streams.writes.pattern.lock();
+        let Some(index) = pattern.observe(request) else { return };
+        let stream = &mut pattern.streams[index];
+        let behind = stream.span.end / WRITE_BACK_STEP_BYTES * WRITE_BACK_STEP_BYTES;
+        let behind = behind.saturating_sub(WRITE_BACK_STEP_BYTES);
+        if behind > stream.pending.end {
+            streams.written_back.fetch_add(behind - stream.pending.end, Relaxed);
+            stream.pending.end = behind;
+            drop(pattern);
+            self.start_helper(|streams| &streams.writes, Self::ask_to_write);
+        }
+    }
+
+    fn ask_to_write(&self) -> bool {
+        let range =
+            self.node.streams().writes.take(WRITE_BACK_STEP_BYTES, |_, wanted| Some(wanted.start));
+        // A failure shows at the next sync.
+        range
+            .map(|range| start_write_back(self.as_fd(), range.start, range.end - range.start))
+            .is_some()
+    }
+
+    /// Has a thread repeat `step` until it finds nothing to do, unless one is doing so.
+    fn start_helper(self: &Arc<Self>, side: fn(&Streams) -> &Side, step: fn(&Self) -> bool) {
+        if side(self.node.streams()).has_helper.swap(true, AcqRel) {
+            return;
+        }
+        let finish = move |view: &Self| {
+            side(view.node.streams()).has_helper.store(false, Release);
+            HELPERS.fetch_sub(1, Relaxed);
+        };
+        let view = Arc::clone(self);
+        let work = move || {
+            while step(&view) && !view.node.is_closing() {}
+            finish(&view);
+        };
+        let has_room = HELPERS.fetch_add(1, Relaxed) < MAX_HELPERS;
+        if !has_room
+            || std::thread::Builder::new().name("wirefs-stream".into()).spawn(work).is_err()
+        {
+            finish(self);
+        }
+    }
+}
+
+fn half_of_memory() -> u64 {
+    static BYTES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
+        let system = rustix::system::sysinfo();
+        system.totalram * u64::from(system.mem_unit) / 2
+    });
+    *BYTES
+}
