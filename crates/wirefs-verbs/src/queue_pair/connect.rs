@@ -16,8 +16,8 @@ use crate::{CompletionQueue, Domain, Endpoint, Error, Offer, Result};
 /// so the sizes are tried in turn.
 const INLINE_BYTES: [u32; 2] = [220, 0];
 
-/// Times that a packet is sent again before the peer counts as dead. 7 is the most.
-const RETRIES: u8 = 7;
+/// Times that a packet is sent again before the peer counts as dead. To soft-RoCE, 7 means for ever.
+const RETRIES: u8 = 6;
 
 impl QueuePair {
     /// Gives a queue pair to a request, or to an endpoint whose route is resolved, and posts every

@@ -20,7 +20,7 @@ use crate::server::{Lane, Service};
 /// It is shorter than the loop's own wait before it unmaps them.
 const SETTLE: Duration = Duration::from_millis(400);
 /// Not every fabric notices a dead peer, so a quiet one is pinged this often. It is also how long
-/// a peer has to finish connecting.
+/// a peer has to finish connecting, or to acknowledge work: it may have asked for endless retries.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 struct Connection<S: Service> {
@@ -36,6 +36,8 @@ struct Connection<S: Service> {
     has_called: bool,
     is_established: bool,
     is_settling: bool,
+    /// The last tick at which the device owed us nothing, unless it has completed work since.
+    silent_since: Option<Instant>,
     _share: Share,
 }
 
@@ -64,6 +66,7 @@ pub(super) fn accept<S: Service>(
         has_called: false,
         is_established: false,
         is_settling: false,
+        silent_since: None,
         _share: share,
     };
     accepted?;
@@ -100,6 +103,7 @@ impl<S: Service> Connection<S> {
             self.is_established |= tray.is_established;
             tray.waker = Some(cx.waker().clone());
             for mut completion in tray.completions.drain(..) {
+                self.silent_since = None;
                 self.pair.complete(&mut completion, |done| self.responder.take_done(done))?;
             }
             Ok(())
@@ -120,6 +124,11 @@ impl<S: Service> Connection<S> {
         if !self.is_established {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "it did not finish connecting"));
         }
+        let now = Instant::now();
+        self.silent_since.take_if(|_| self.pair.is_idle());
+        if now - *self.silent_since.get_or_insert(now) >= KEEPALIVE {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "it acknowledges nothing"));
+        }
         let was_settling = self.is_settling;
         self.is_settling = std::mem::take(&mut self.is_active) || self.responder.is_busy();
         // Lazy work is released even while calls trickle in, since it holds whole slabs.
@@ -132,7 +141,7 @@ impl<S: Service> Connection<S> {
             self.own_pool.iter().for_each(Pool::trim);
         }
         let wait = if self.is_settling { SETTLE } else { KEEPALIVE };
-        self.tick.as_mut().reset(Instant::now() + wait);
+        self.tick.as_mut().reset(now + wait);
         Ok(())
     }
 }
