@@ -1,0 +1,237 @@
+//! An open file.
+
+mod options;
+mod stream;
+mod transfer;
+mod uncommitted;
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::Arc;
+
+use wirefs_proto::nfs4::Status;
+
+pub use options::OpenOptions;
+pub use stream::{Reader, Writer};
+pub(crate) use uncommitted::Allowance;
+use uncommitted::Uncommitted;
+
+use crate::connect::Server;
+use crate::paths::{Located, MAX_LINKS, too_many_links};
+use crate::protocol::{Extent, Opened, Protocol};
+use crate::{Buffer, Changes, Error, FileKind, Metadata, Result};
+
+/// An open file. Any number of calls may run on it at once, from any task.
+///
+/// Calls that overlap in time and in the file land in any order. Dropping the file commits and
+/// closes it in the background, where no error can be seen: use [`close`](Self::close).
+pub struct File {
+    inner: Arc<Inner>,
+    is_closed: bool,
+}
+
+struct Inner {
+    server: Arc<Server>,
+    opened: Opened,
+    is_writable: bool,
+    uncommitted: Uncommitted,
+}
+
+impl File {
+    pub(crate) async fn open(
+        server: &Arc<Server>,
+        at: Located,
+        options: OpenOptions,
+    ) -> Result<Self> {
+        let (opened, len) = open_through_links(server, at, options).await?;
+        let (is_writable, uncommitted) = (options.writes(), Uncommitted::new());
+        let inner = Arc::new(Inner { server: server.clone(), opened, is_writable, uncommitted });
+        let file = Self { inner, is_closed: false };
+        if options.create_new {
+            // The server keeps an exclusive create's verifier in attributes (RFC 1813 §3.3.8).
+            file.set_metadata(Changes::new().mode(options.mode).touch()).await?;
+        } else if options.truncate && len > 0 {
+            file.set_len(0).await?;
+        }
+        Ok(file)
+    }
+
+    /// Fills `buffer` from `offset`. It comes back shorter only at the end of the file.
+    pub async fn read_at(&self, buffer: Buffer, offset: u64) -> Result<Buffer> {
+        check_range(offset, buffer.len())?;
+        let (mut sink, pool) = buffer.into_sink();
+        let len = sink.len();
+        loop {
+            let rewrites = self.inner.rewrites();
+            sink = self.inner.fill(sink, offset).await?;
+            if self.inner.has_had_every_write_since(rewrites) {
+                return Ok(Buffer::new(sink, pool));
+            }
+            Box::pin(self.sync()).await?;
+            sink.set_len(len);
+        }
+    }
+
+    /// Writes all of `buffer` at `offset`. Other clients can then read it, but it survives a crash
+    /// of both ends only after [`sync`](Self::sync).
+    ///
+    /// The buffer is kept until then. A write that finds too much kept commits that first.
+    pub async fn write_at(&self, buffer: Buffer, offset: u64) -> Result<()> {
+        let extent = self.extent(buffer, offset)?;
+        if self.inner.should_commit() {
+            Box::pin(self.inner.make_room()).await?;
+        }
+        self.inner.write(extent, false).await
+    }
+
+    /// Writes all of `buffer` at `offset`, and returns once it and every earlier write is on the
+    /// server's disk.
+    pub async fn write_stable_at(&self, buffer: Buffer, offset: u64) -> Result<()> {
+        self.inner.write(self.extent(buffer, offset)?, true).await?;
+        self.sync().await
+    }
+
+    /// Returns once every finished write is on the server's disk. After a failure the data is
+    /// still kept, and the next call writes it again.
+    pub async fn sync(&self) -> Result<()> {
+        self.inner.commit().await
+    }
+
+    /// The file's attributes.
+    pub async fn metadata(&self) -> Result<Metadata> {
+        self.settled(|| self.inner.protocol().metadata(&self.inner.opened.handle)).await
+    }
+
+    /// Syncs, and then cuts the file off or extends it with zeros.
+    pub async fn set_len(&self, len: u64) -> Result<()> {
+        self.inner.check_writable()?;
+        check_range(len, 0)?;
+        self.set_metadata(Changes { len: Some(len), ..Changes::new() }).await
+    }
+
+    /// Syncs, and then changes the file's attributes.
+    pub async fn set_metadata(&self, changes: Changes) -> Result<()> {
+        self.sync().await?;
+        self.inner.protocol().set_metadata(&self.inner.opened, changes).await
+    }
+
+    /// The next range at or after `offset` that is not a hole, or `None` if there is none. Where
+    /// the server cannot tell, it is all the rest of the file.
+    pub async fn next_data(&self, offset: u64) -> Result<Option<Range<u64>>> {
+        if let Protocol::V4(nfs) = self.inner.protocol() {
+            match self.settled(|| nfs.next_data(&self.inner.opened, offset)).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                found => return found,
+            }
+        }
+        Ok(Some(offset..self.metadata().await?.len).filter(|rest| !rest.is_empty()))
+    }
+
+    /// Syncs and closes the file.
+    pub async fn close(mut self) -> Result<()> {
+        let outcome = self.inner.close().await;
+        self.is_closed = true;
+        outcome
+    }
+
+    /// Reads the file from its start as a stream.
+    pub fn into_reader(self) -> Reader {
+        Reader::new(self)
+    }
+
+    /// Writes the file from its start as a stream.
+    pub fn into_writer(self) -> Writer {
+        Writer::new(self)
+    }
+
+    fn extent(&self, buffer: Buffer, offset: u64) -> Result<Extent> {
+        self.inner.check_writable()?;
+        check_range(offset, buffer.len())?;
+        Ok(Extent { offset, buffer: buffer.shared().clone(), range: 0..buffer.len() })
+    }
+
+    /// Asks until the answer is sure to reflect every finished write.
+    async fn settled<T, F: Future<Output = Result<T>>>(&self, ask: impl Fn() -> F) -> Result<T> {
+        loop {
+            let rewrites = self.inner.rewrites();
+            let answer = ask().await?;
+            if self.inner.has_had_every_write_since(rewrites) {
+                return Ok(answer);
+            }
+            self.sync().await?;
+        }
+    }
+}
+
+/// Servers take an offset for a signed number.
+fn check_range(offset: u64, len: usize) -> Result<()> {
+    let fits = offset.checked_add(len as u64).is_some_and(|end| i64::try_from(end).is_ok());
+    if fits { Ok(()) } else { Err(Error::from_status(Status::Fbig)) }
+}
+
+async fn open_through_links(
+    server: &Server,
+    mut at: Located,
+    options: OpenOptions,
+) -> Result<(Opened, u64)> {
+    use Status::{Exist, Inval, IsDir, Symlink, WrongType};
+    let protocol = &server.namespace.protocol;
+    for _ in 0..MAX_LINKS {
+        let error = match protocol.open(at.place(), options).await {
+            Ok(opened) => return Ok(opened),
+            Err(error) => error,
+        };
+        // Servers differ in how they refuse to open what is not a regular file.
+        if !matches!(error.status(), Some(Exist | Inval | IsDir | Symlink | WrongType)) {
+            return Err(error);
+        }
+        let found = protocol.lookup(at.place()).await.map_err(|_| error.clone())?;
+        match found.metadata.kind {
+            _ if options.create_new => return Err(Error::from_status(Exist)),
+            FileKind::Symlink => at = server.namespace.follow(&at, &found).await?,
+            FileKind::Dir => return Err(Error::from_status(IsDir)),
+            FileKind::Other => return Err(Error::invalid("not a regular file")),
+            FileKind::File => return Err(error),
+        }
+    }
+    Err(too_many_links())
+}
+
+impl Inner {
+    fn protocol(&self) -> &Protocol {
+        &self.server.namespace.protocol
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        if self.is_writable { Ok(()) } else { Err(Error::from_status(Status::OpenMode)) }
+    }
+
+    async fn close(&self) -> Result<()> {
+        let committed = self.commit().await;
+        let closed = match (self.protocol(), &self.opened.state) {
+            (Protocol::V4(nfs), Some(state)) => nfs.close(state).await,
+            _ => Ok(()),
+        };
+        committed.and(closed)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.is_closed, tokio::runtime::Handle::try_current()) {
+            let inner = self.inner.clone();
+            runtime.spawn(async move {
+                if let Err(error) = inner.close().await {
+                    tracing::debug!("could not close a dropped file: {error}");
+                }
+            });
+        }
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("File").field("is_closed", &self.is_closed).finish_non_exhaustive()
+    }
+}

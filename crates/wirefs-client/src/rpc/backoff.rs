@@ -1,0 +1,27 @@
+//! Waiting before another try.
+
+use std::time::Duration;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How long a server may say "later". The usual grace period is 90 seconds.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Pauses that double, up to a second each.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    waited: Duration,
+}
+
+impl Backoff {
+    pub fn is_spent(&self) -> bool {
+        self.waited >= PATIENCE
+    }
+
+    pub async fn pause(&mut self) {
+        let pause = self.waited.clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.waited += pause;
+        // Boxed, so that the timer takes no room in the future of every call.
+        Box::pin(tokio::time::sleep(pause)).await;
+    }
+}

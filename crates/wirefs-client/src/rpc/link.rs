@@ -1,0 +1,167 @@
+//! One connection's place in a client, and the task that keeps it filled.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use wirefs_sys::sync::LocalMutex;
+use wirefs_transport::client::Connection;
+
+use super::{Backoff, Caller, Procedure, Shared};
+use crate::{Error, Result, Transport};
+
+/// A link that is silent for this share of the timeout is pinged.
+const QUIET_SHARE: u32 = 12;
+/// It is dropped after this share more, so that its calls can still succeed on another.
+const DEAD_SHARE: u32 = 3;
+/// Caps both, so that a long timeout does not slow the move to another rail.
+const LONGEST_BASIS: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoint {
+    pub address: SocketAddr,
+    pub transport: Transport,
+    pub traffic_class: Option<u8>,
+}
+
+impl Endpoint {
+    pub fn tcp(address: SocketAddr) -> Self {
+        Self { address, transport: Transport::Tcp, traffic_class: None }
+    }
+
+    /// A connection on which an RPC server has answered.
+    pub async fn connect(&self, caller: &Caller) -> Result<Connection> {
+        let Self { address, transport, traffic_class } = *self;
+        let greeted = caller.promptly(async {
+            let connection = match transport {
+                Transport::Tcp => Connection::tcp(address, &caller.pool).await,
+                Transport::Rdma => Connection::rdma(address, &caller.pool, traffic_class).await,
+            };
+            let connection = connection.map_err(|error| Error::from_io(&error))?;
+            caller.exchange(&connection, Procedure::PING, &()).await.map(|_| connection)
+        });
+        greeted.await.map_err(|error| {
+            error.reworded(|cause| format!("cannot reach {address} over {transport}: {cause}"))
+        })
+    }
+}
+
+pub(super) struct Link {
+    pub endpoint: Endpoint,
+    /// The latest one, which may have closed.
+    pub connection: LocalMutex<Connection>,
+    /// A reply has come since the keeper last looked.
+    pub heard: AtomicBool,
+    pub lost: Notify,
+}
+
+impl Link {
+    pub fn new(endpoint: Endpoint, connection: Connection) -> Self {
+        let connection = LocalMutex::new(connection);
+        Self { endpoint, connection, heard: AtomicBool::new(true), lost: Notify::new() }
+    }
+
+    pub fn live(&self) -> Option<Connection> {
+        let connection = self.connection.lock().clone();
+        if connection.is_closed() {
+            self.lost.notify_one();
+            return None;
+        }
+        Some(connection)
+    }
+
+    /// Whether a reply has come since the last look.
+    fn note_replies(&self, shared: &Shared) -> bool {
+        let heard = self.heard.swap(false, Relaxed);
+        if heard {
+            *shared.heard_at.lock() = Instant::now();
+        }
+        heard
+    }
+}
+
+/// Watches link `index` and reconnects it, for as long as the client lives. All timers of the data
+/// path are here, so that a call needs none.
+pub(super) async fn keep(shared: Arc<Shared>, index: usize) {
+    let keeper = Keeper(&shared);
+    let link = &shared.links[index];
+    let address = link.endpoint.address;
+    let mut backoff = Backoff::default();
+    loop {
+        let connected_at = Instant::now();
+        watch(&shared, link).await;
+        tracing::debug!("lost a connection to {address}");
+        if connected_at.elapsed() > Duration::from_millis(100) {
+            backoff = Backoff::default();
+        }
+        let connection = loop {
+            backoff.pause().await;
+            match link.endpoint.connect(&shared.caller).await {
+                Ok(connection) => break connection,
+                Err(cause) => keeper.note_failure(&cause),
+            }
+        };
+        shared.reconnections.fetch_add(1, Release);
+        *shared.heard_at.lock() = Instant::now();
+        *link.connection.lock() = connection;
+        keeper.announce(None);
+        tracing::debug!("connected to {address} again");
+    }
+}
+
+/// Returns when the link's connection has closed, or has been closed for its silence.
+async fn watch(shared: &Shared, link: &Link) {
+    let connection = link.connection.lock().clone();
+    let basis = shared.caller.timeout.min(LONGEST_BASIS);
+    loop {
+        let is_quiet = timeout(basis / QUIET_SHARE, link.lost.notified()).await.is_err();
+        let heard = link.note_replies(shared);
+        if connection.is_closed() {
+            return;
+        }
+        if heard || !is_quiet {
+            continue;
+        }
+        if shared.heard_at.lock().elapsed() >= basis / QUIET_SHARE {
+            shared.caller.pool.trim();
+        }
+        let ping = shared.caller.exchange(&connection, Procedure::PING, &());
+        match timeout(basis / DEAD_SHARE, ping).await {
+            Ok(Ok(_)) => *shared.heard_at.lock() = Instant::now(),
+            Ok(Err(_)) => return,
+            Err(_) if link.note_replies(shared) => {}
+            Err(_) => return connection.close(),
+        }
+    }
+}
+
+struct Keeper<'a>(&'a Shared);
+
+impl Keeper<'_> {
+    fn announce(&self, given_up: Option<Error>) {
+        *self.0.given_up.lock() = given_up;
+        self.0.changed.notify_waiters();
+    }
+
+    /// Only a failed attempt gives the server up, since the silence may be this process's own sleep.
+    fn note_failure(&self, cause: &Error) {
+        let silence = self.0.heard_at.lock().elapsed();
+        if silence >= self.0.caller.timeout {
+            let seconds = self.0.caller.timeout.as_secs_f64();
+            let message = format!("the server has not answered for {seconds} s: {cause}");
+            self.announce(Some(Error::new(ErrorKind::TimedOut, message)));
+        }
+    }
+}
+
+impl Drop for Keeper<'_> {
+    fn drop(&mut self) {
+        let message = "the runtime that made this client has shut down";
+        self.announce(Some(Error::new(ErrorKind::NotConnected, message)));
+    }
+}

@@ -1,0 +1,67 @@
+//! NFSv4's attributes, to and from the library's.
+
+use wirefs_proto::nfs4::{Attributes, Bitmap, Fattr, FileType, SetTime, Time, Who, attr};
+
+use crate::metadata::{MODE_BITS, NewTime, system_time};
+use crate::{Changes, FileKind, Metadata};
+
+const NOBODY: u32 = 65534;
+
+pub(super) const METADATA: Bitmap = Bitmap::of(&[
+    attr::TYPE,
+    attr::SIZE,
+    attr::FILEID,
+    attr::MODE,
+    attr::NUMLINKS,
+    attr::OWNER,
+    attr::OWNER_GROUP,
+    attr::SPACE_USED,
+    attr::TIME_ACCESS,
+    attr::TIME_METADATA,
+    attr::TIME_MODIFY,
+]);
+
+/// `None` without the attributes that every server must have (RFC 8881 §5.6).
+pub(super) fn metadata(attributes: &Attributes<'_>) -> Option<Metadata> {
+    let time = |time: Option<Time>| {
+        time.map_or(std::time::UNIX_EPOCH, |time| system_time(time.seconds, time.nanoseconds))
+    };
+    let id = |who| if let Some(Who::Id(id)) = who { id } else { NOBODY };
+    Some(Metadata {
+        kind: match attributes.file_type? {
+            FileType::Regular => FileKind::File,
+            FileType::Directory => FileKind::Dir,
+            FileType::Symlink => FileKind::Symlink,
+            _ => FileKind::Other,
+        },
+        len: attributes.size?,
+        used_bytes: attributes.space_used.or(attributes.size)?,
+        mode: attributes.mode.unwrap_or(0) & MODE_BITS,
+        links: attributes.numlinks.unwrap_or(1),
+        uid: id(attributes.owner),
+        gid: id(attributes.owner_group),
+        file_id: attributes.fileid.unwrap_or(0),
+        accessed: time(attributes.time_access),
+        modified: time(attributes.time_modify),
+        changed: time(attributes.time_metadata),
+    })
+}
+
+pub(super) fn settable(storage: &mut Vec<u8>, changes: Changes) -> Fattr<'_> {
+    let time = |time| match time {
+        NewTime::Server => SetTime::Server,
+        NewTime::At { seconds, nanoseconds } => {
+            SetTime::Client { time: Time { seconds, nanoseconds } }
+        }
+    };
+    let attributes = Attributes {
+        size: changes.len,
+        mode: changes.mode,
+        owner: changes.uid.map(Who::Id),
+        owner_group: changes.gid.map(Who::Id),
+        time_access_set: changes.accessed.map(time),
+        time_modify_set: changes.modified.map(time),
+        ..Attributes::default()
+    };
+    Fattr::new(storage, &attributes)
+}
