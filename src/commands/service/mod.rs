@@ -1,6 +1,7 @@
 //! Subcommands that run and watch the server.
 
 mod evict;
+mod manual;
 mod reload;
 mod serve;
 mod state;
@@ -22,6 +23,12 @@ pub enum Command {
     Reload(reload::Args),
     /// Free the locks and open files of a client that is dead
     Evict(evict::Args),
+    /// Print a shell's completion script
+    #[command(display_order = 1000)]
+    Completions(manual::CompletionsArgs),
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual(manual::ManualArgs),
 }
 
 impl Command {
@@ -32,6 +39,8 @@ impl Command {
             Self::Status(args) => status::run(&args),
             Self::Reload(args) => reload::run(&args),
             Self::Evict(args) => evict::run(&args),
+            Self::Completions(args) => manual::completions(&args),
+            Self::Manual(args) => manual::manual(&args),
         }
     }
 }
