@@ -33,6 +33,19 @@ pub(crate) fn read(
         let Resident { length, eof, attributes, .. } = resident;
         return Ok(Data { length, eof, attributes: Some(attributes), resident: Some(resident) });
     }
+    copy(store, file, offset, count, wants_attributes, reply)
+}
+
+/// Like [`read`], but what happens to the file afterwards cannot change the data.
+#[inline]
+pub(crate) fn copy(
+    store: &Context<'_>,
+    file: &Handle,
+    offset: u64,
+    count: usize,
+    wants_attributes: bool,
+    reply: &mut Reply,
+) -> wirefs_store::Result<Data> {
     let read = store.read(file, offset, reply.room(count), wants_attributes)?;
     Ok(Data { length: read.count, eof: read.eof, attributes: read.attributes, resident: None })
 }

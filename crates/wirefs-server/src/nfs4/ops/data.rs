@@ -90,7 +90,7 @@ impl Compound<'_, '_> {
     #[inline]
     fn fetch(&mut self, file: &Handle, offset: u64, count: usize) -> Result<Data> {
         // A later operation could change pages that are sent by reference.
-        let read = if self.is_last() { payload::read } else { payload::read };
+        let read = if self.is_last() { payload::read } else { payload::copy };
         Ok(read(&self.caller.on(file)?, file, offset, count, false, self.reply)?)
     }
 

@@ -1,0 +1,8 @@
+//! Encoded COMPOUNDs against real folders, from hosts at any address, on a clock that tests move.
+
+mod files;
+mod locks;
+mod namespace;
+mod recovery;
+mod sessions;
+mod site;
