@@ -1,10 +1,13 @@
 //! `wirefs bench` as a user of fio meets it: job files, options, JSON, and what it leaves behind.
 
+mod served;
+
 use std::fs;
 use std::process::{Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use served::Served;
 
 /// A working folder that holds an empty folder `data`.
 struct Place(tempfile::TempDir);
@@ -91,7 +94,7 @@ fn sections_add_up_to_phases_and_groups_however_the_file_was_saved() {
     let place = Place::new();
     let windows = format!("\u{feff}{}", PHASES.replace('\n', "\r\n\r\n"));
     let indented = PHASES.replace('\n', " \n\t").replace("numjobs", "NumJobs");
-    for text in [PHASES, &windows, &indented] {
+    for text in [PHASES, &windows, &indented, &PHASES.replace('\n', "\r")] {
         let expected = [
             "ingest 0 0 12 196608",
             "scan 1 10 0 131072",
@@ -217,4 +220,27 @@ fn ctrl_c_removes_what_was_made_and_nothing_else() {
         assert!(messages(&output).contains("interrupted"));
         assert_eq!(place.left_in_data(), ["wirefs-bench.0.0"]);
     }
+}
+
+#[test]
+fn a_url_takes_every_kind_of_run_and_keeps_only_what_was_there() {
+    let (place, served) = (Place::new(), Served::start("rw"));
+    let theirs = served.export.join("w.0.0");
+    fs::write(&theirs, "theirs").unwrap();
+    let folder = format!("nfs://127.0.0.1:{}{}", served.port, served.export.display());
+    for options in ["version=3", "version=4.2&nconnect=2"] {
+        let run = |arguments| place.run(&format!("{folder}?{options} --json {arguments}"));
+        let output = run("--iodepth=4 --size=3M --name=w --rw=write --bs=1536k --end_fsync=1 \
+             --name=w --stonewall --bs=1536k --name=r --rw=randread --size=64k");
+        assert_eq!(summary(&output), ["w 0 0 2 3145728", "w 1 2 0 3145728", "r 1 16 0 65536"]);
+        let jobs = &json(&output)["jobs"];
+        assert_eq!([&jobs[0]["cache"], &jobs[1]["cache"]], ["bypassed", "server-may-cache"]);
+        let rates = json(&run("--metadata --files=5"));
+        assert_eq!(rates["metadata"]["random"]["delete"]["total_ios"], 5);
+    }
+    let file = place.run(&format!("{folder}/w.0.0 --bs=2 --json"));
+    assert_eq!(summary(&file), ["wirefs-bench 0 3 0 6"]);
+    assert_eq!(place.run(&format!("{folder}/missing")).status.code(), Some(1));
+    assert_eq!(fs::read(theirs).unwrap(), b"theirs");
+    assert_eq!(fs::read_dir(&served.export).unwrap().count(), 1);
 }

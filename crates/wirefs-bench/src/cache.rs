@@ -57,6 +57,15 @@ impl Cache {
         })
     }
 
+    /// Our client keeps no data, so only the server's cache is in question.
+    pub(crate) fn of_our_client(workload: &Workload) -> Self {
+        match (workload.pattern.reads(), workload.syncs()) {
+            (true, _) => Self::ServerMayCache,
+            (false, true) => Self::Bypassed,
+            (false, false) => Self::Unsynced,
+        }
+    }
+
     /// The verdict's name in JSON.
     pub(crate) fn name(self) -> &'static str {
         match self {

@@ -1,10 +1,304 @@
 //! An `nfs://` target, through the wirefs client.
 
-use std::path::PathBuf;
+use std::cell::RefCell;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
-use crate::folder::{Folder, Purpose};
+use futures_util::future::try_join_all;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
+use wirefs_client::{Buffer, Client, File, FileKind, OpenOptions, Url};
 
-pub(crate) fn open(url: &str, _: Purpose) -> Result<(Box<dyn Folder>, Option<PathBuf>)> {
-    Err(Error::Invalid(format!("{url}: this build cannot load URLs; mount the export instead")))
+use crate::cache::Cache;
+use crate::error::{Context, Error, Result};
+use crate::folder::{Engine, Entry, Folder, Kind, Purpose, Task};
+use crate::plan::{Direction, Next, Operation};
+use crate::stream::{Control, Finished, HEARTBEAT, Stream, lock};
+use crate::usage::Crew;
+
+/// How long a stopped run, or a farewell, waits for a server that may be dead.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A session of its own, on a runtime of its own, so that streams share nothing.
+struct RemoteFolder {
+    client: Client,
+    runtime: Runtime,
+    has_workers: bool,
+    /// The URL of the folder, without its options.
+    address: PathBuf,
+    /// The folder of the last name used, so that a run of names in it costs no look-ups.
+    last_parent: RefCell<(PathBuf, Client)>,
+}
+
+pub(crate) fn open(text: &str, purpose: Purpose) -> Result<(Box<dyn Folder>, Option<PathBuf>)> {
+    let mut url = text.parse::<Url>().map_err(|error| Error::Usage(error.to_string()))?;
+    if purpose == Purpose::Housekeeping {
+        url.nconnect = None;
+        url.rails.clear();
+    }
+    let connections = url.nconnect.unwrap_or(1).max(1 + url.rails.len());
+    let cores = connections.min(std::thread::available_parallelism().map_or(1, usize::from));
+    let mut builder =
+        if cores > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime =
+        builder.worker_threads(cores).thread_name(Crew::helper_name()).enable_all().build();
+    let runtime = runtime.doing(|| "start a runtime".into())?;
+    let (client, name) = runtime.block_on(Client::locate(&url)).doing(|| format!("open {text}"))?;
+
+    let name = Some(name).filter(|name| !name.as_os_str().is_empty());
+    let port = url.port.map(|port| format!(":{port}")).unwrap_or_default();
+    let mut address = PathBuf::from(format!("nfs://{}{port}{}", url.host, url.path.display()));
+    if name.is_some() {
+        address.pop();
+    }
+    let last_parent = RefCell::new((PathBuf::new(), client.clone()));
+    let folder: Box<dyn Folder> =
+        Box::new(RemoteFolder { client, runtime, has_workers: cores > 1, address, last_parent });
+    if let Some(name) = &name {
+        folder.named("open", name, folder.entry(name))?;
+    }
+    Ok((folder, name))
+}
+
+impl RemoteFolder {
+    fn wait<T>(&self, call: impl Future<Output = wirefs_client::Result<T>>) -> io::Result<T> {
+        Ok(self.runtime.block_on(call)?)
+    }
+
+    /// The folder that holds `name`, and the name within it.
+    fn split<'a>(&self, name: &'a Path) -> io::Result<(Client, &'a Path)> {
+        let (Some(parent), Some(leaf)) = (name.parent(), name.file_name()) else {
+            return Ok((self.client.clone(), name));
+        };
+        let mut last = self.last_parent.borrow_mut();
+        if last.0 != parent {
+            *last = (parent.to_owned(), self.wait(self.client.open_dir(parent))?);
+        }
+        Ok((last.1.clone(), Path::new(leaf)))
+    }
+
+    fn part_briefly<T>(&self, farewell: impl Future<Output = T>) {
+        let _ = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, farewell).await });
+    }
+}
+
+impl Drop for RemoteFolder {
+    fn drop(&mut self) {
+        self.part_briefly(self.client.clone().disconnect());
+    }
+}
+
+impl Folder for RemoteFolder {
+    fn full_name(&self, name: &Path) -> PathBuf {
+        self.address.join(name)
+    }
+
+    fn entry(&self, name: &Path) -> io::Result<Entry> {
+        let (parent, name) = self.split(name)?;
+        let metadata = self.wait(parent.metadata(name))?;
+        let kind = match metadata.kind {
+            FileKind::File => Kind::Data,
+            FileKind::Dir => Kind::Folder,
+            _ => Kind::Other,
+        };
+        Ok(Entry { kind, bytes: metadata.len, file_id: metadata.file_id })
+    }
+
+    fn create(&self, name: &Path) -> io::Result<()> {
+        let options = OpenOptions::new().write(true).create_new(true);
+        let (parent, name) = self.split(name)?;
+        self.wait(async { parent.open_with(name, options).await?.close().await })
+    }
+
+    fn set_len(&self, name: &Path, bytes: u64) -> io::Result<()> {
+        self.wait(async {
+            let file = self.client.open_with(name, OpenOptions::new().write(true)).await?;
+            file.set_len(bytes).await?;
+            file.close().await
+        })
+    }
+
+    fn remove(&self, name: &Path) -> io::Result<()> {
+        let (parent, name) = self.split(name)?;
+        self.wait(parent.remove_file(name))
+    }
+
+    fn create_folder(&self, name: &Path) -> io::Result<()> {
+        self.wait(self.client.create_dir(name, 0o755)).map(drop)
+    }
+
+    fn remove_folder(&self, name: &Path) -> io::Result<()> {
+        self.wait(self.client.remove_dir(name))
+    }
+
+    fn engine<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Engine + 'a>> {
+        let (workload, name) = (task.workload, self.full_name(&task.file.name));
+        let options = OpenOptions::new().write(workload.pattern.writes());
+        let file = self.wait(self.client.open_with(&task.file.name, options));
+        let file = file.doing(|| format!("open {}", name.display()))?;
+        let mut fill = task.filler();
+        let mut block = |is_used: bool| {
+            let buffer = |length| {
+                let mut buffer = self.client.buffer(length).doing(|| "get a buffer".into())?;
+                fill(&mut buffer);
+                Ok(buffer)
+            };
+            let lengths = workload.block_parts(Buffer::MAX_LEN).filter(|_| is_used);
+            lengths.map(buffer).collect::<Result<Vec<_>>>()
+        };
+        let (reads, writes) = (workload.pattern.reads(), workload.pattern.writes());
+        let lane = |_| Ok(Lane { sink: block(reads)?, source: block(writes)? });
+        let lanes = (0..workload.depth).map(lane).collect::<Result<_>>()?;
+        Ok(Box::new(RemoteEngine { folder: self, task, file, lanes }))
+    }
+}
+
+struct RemoteEngine<'a> {
+    folder: &'a RemoteFolder,
+    task: Task<'a>,
+    file: File,
+    lanes: Vec<Lane>,
+}
+
+/// One operation after another. It is spawned once, and keeps its buffers.
+struct Lane {
+    sink: Vec<Buffer>,
+    /// Never changed, so the client can keep it until the server commits without a copy.
+    source: Vec<Buffer>,
+}
+
+struct Shared {
+    file: File,
+    name: PathBuf,
+    is_stable: bool,
+    stream: Mutex<Stream>,
+}
+
+impl Engine for RemoteEngine<'_> {
+    fn run(self: Box<Self>, control: Control) -> Result<Finished> {
+        let Self { folder, task, file, lanes } = *self;
+        let (workload, name) = (task.workload, folder.full_name(&task.file.name));
+        let crew = Crew::of_this_thread(folder.has_workers);
+        let stream = Mutex::new(Stream::start(workload, task.plan(), crew, control.clone()));
+        let shared =
+            Arc::new(Shared { file, name, is_stable: workload.synchronous.is_some(), stream });
+        let load = async {
+            let lanes: JoinSet<_> =
+                lanes.into_iter().map(|lane| lane.run(shared.clone())).collect();
+            lanes.join_all().await.into_iter().collect::<Result<()>>()?;
+            if lock(&shared.stream).needs_final_sync(workload) {
+                shared.sync().await?;
+            }
+            Ok(lock(&shared.stream).finish("nfs"))
+        };
+        let finished = folder.runtime.block_on(unless_abandoned(load, &control));
+        let close = async {
+            let Some(Shared { file, name, .. }) = Arc::into_inner(shared) else { return Ok(()) };
+            file.close().await.doing(|| format!("close {}", name.display()))
+        };
+        if finished.is_err() || control.cancel.is_cancelled() {
+            folder.part_briefly(close);
+        } else {
+            folder.runtime.block_on(unless_abandoned(close, &control))?;
+        }
+        let mut finished = finished?;
+        let outcome = &mut finished.outcome;
+        outcome.cache = Cache::of_our_client(workload);
+        let agreed = folder.client.negotiated();
+        let plural = if agreed.connections == 1 { "" } else { "s" };
+        outcome.connection = Some(format!(
+            "NFS {} over {}, {} connection{plural}",
+            agreed.version, agreed.transport, agreed.connections
+        ));
+        Ok(finished)
+    }
+}
+
+/// Gives `work` up if it is still waiting some time after the run was cancelled.
+async fn unless_abandoned<T>(
+    work: impl Future<Output = Result<T>>,
+    control: &Control,
+) -> Result<T> {
+    let abandon = async {
+        while !control.cancel.is_cancelled() {
+            tokio::time::sleep(4 * HEARTBEAT).await;
+        }
+        tokio::time::sleep(PATIENCE).await;
+    };
+    tokio::select! {
+        result = work => result,
+        () = abandon => Err(Error::Cancelled),
+    }
+}
+
+impl Shared {
+    async fn sync(&self) -> Result<()> {
+        let started = Instant::now();
+        self.file.sync().await.doing(|| format!("sync {}", self.name.display()))?;
+        lock(&self.stream).synced(started);
+        Ok(())
+    }
+
+    async fn write(&self, buffer: &Buffer, offset: u64) -> wirefs_client::Result<usize> {
+        if self.is_stable {
+            self.file.write_stable_at(buffer.clone(), offset).await?;
+        } else {
+            self.file.write_at(buffer.clone(), offset).await?;
+        }
+        Ok(buffer.len())
+    }
+}
+
+impl Lane {
+    async fn run(mut self, shared: Arc<Shared>) -> Result<()> {
+        let result = self.follow_plan(&shared).await;
+        result.inspect_err(|_| lock(&shared.stream).control.halt.cancel())
+    }
+
+    async fn follow_plan(&mut self, shared: &Shared) -> Result<()> {
+        let mut now = Instant::now();
+        let mut next = lock(&shared.stream).next(now);
+        loop {
+            match next {
+                Next::Transfer(operation) => {
+                    let bytes = self.transfer(shared, operation).await;
+                    let bytes = bytes.doing(|| operation.describe(&shared.name))?;
+                    (now, next) = Stream::advance(&shared.stream, operation.direction, bytes, now);
+                    continue;
+                }
+                Next::Sync(_) => shared.sync().await?,
+                Next::Wait(time) => tokio::time::sleep(time).await,
+                Next::Done => return Ok(()),
+            }
+            now = Instant::now();
+            next = lock(&shared.stream).next(now);
+        }
+    }
+
+    /// The parts of a block that is larger than a buffer go out together.
+    async fn transfer(&mut self, shared: &Shared, operation: Operation) -> io::Result<usize> {
+        let offsets = (operation.offset..).step_by(Buffer::MAX_LEN);
+        if operation.direction == Direction::Write {
+            if let [buffer] = &self.source[..] {
+                return Ok(shared.write(buffer, operation.offset).await?);
+            }
+            let writes = self.source.iter().zip(offsets).map(|(part, at)| shared.write(part, at));
+            return Ok(try_join_all(writes).await?.into_iter().sum());
+        }
+        let length = |buffers: &[Buffer]| buffers.iter().map(|part| part.len()).sum::<usize>();
+        let wanted = length(&self.sink);
+        if let Some(buffer) = (self.sink.len() == 1).then(|| self.sink.pop()).flatten() {
+            self.sink.push(shared.file.read_at(buffer, operation.offset).await?);
+        } else {
+            let reads =
+                self.sink.drain(..).zip(offsets).map(|(part, at)| shared.file.read_at(part, at));
+            self.sink = try_join_all(reads).await?;
+        }
+        if length(&self.sink) < wanted {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(wanted)
+    }
 }

@@ -34,7 +34,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<Section>> {
 
 fn read_into(path: &Path, sections: &mut Vec<Section>, depth: u32) -> Result<()> {
     let text = text_of(path).doing(|| format!("read the job file {}", path.display()))?;
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    for (index, line) in text.split(['\n', '\r']).enumerate() {
         let origin = format!("{}:{}", path.display(), index + 1);
         let invalid = |problem: &str| Err(Error::Invalid(format!("{origin}: {problem}")));
         let line = line.split([';', '#']).next().unwrap_or_default().trim();
@@ -42,9 +43,7 @@ fn read_into(path: &Path, sections: &mut Vec<Section>, depth: u32) -> Result<()>
             continue;
         }
         if line.contains(|next: char| next.is_control() && next != '\t') {
-            return invalid(
-                "this holds control codes; save it as UTF-8 with LF or CR LF line ends",
-            );
+            return invalid("this holds control codes; save the file as plain UTF-8 text");
         }
         let (line, unset_variables) = substitute(line);
         if let Some(header) = line.strip_prefix('[') {
