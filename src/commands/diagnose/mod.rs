@@ -1,12 +1,24 @@
 //! Subcommands that say where the speed goes.
 
+mod agent;
+mod doctor;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Measure each layer under a file system, and say which loses the speed and why
+    Doctor(doctor::Arguments),
+    /// Be the far end of `wirefs doctor`, on a server
+    Agent(agent::Arguments),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Doctor(arguments) => arguments.run(),
+            Self::Agent(arguments) => arguments.run(),
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

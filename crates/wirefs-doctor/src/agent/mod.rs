@@ -1,0 +1,174 @@
+//! The agent: the far end of the `wire`, `rpc` and `disk` rungs, and the server's settings.
+
+mod disk;
+mod peer;
+mod protocol;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ipnet::IpNet;
+use wirefs_bench::Cancel;
+use wirefs_transport::rdma;
+use wirefs_transport::server::{Server, Settings, bind_tcp};
+
+use crate::{Error, Result, wire};
+use disk::Disk;
+pub use peer::Peer;
+use protocol::Description;
+pub use protocol::Request;
+use service::AgentService;
+
+/// The port of the agent's RPC program, over TCP and RDMA. The next one carries bare streams.
+pub const AGENT_PORT: u16 = 20490;
+const TICK: Duration = Duration::from_millis(200);
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentSettings {
+    /// The only networks that are served.
+    pub allow: Vec<IpNet>,
+    /// The only folder that is touched.
+    pub scratch: Option<PathBuf>,
+    /// `None` is every address.
+    pub listen: Option<IpAddr>,
+    /// 0 takes any free ports.
+    pub port: u16,
+}
+
+impl AgentSettings {
+    pub fn new(allow: Vec<IpNet>) -> Self {
+        Self { allow, scratch: None, listen: None, port: AGENT_PORT }
+    }
+}
+
+/// Decides who is served, on every port and transport.
+pub(crate) struct Gate {
+    allow: Vec<IpNet>,
+    last_logged: Mutex<Option<Instant>>,
+}
+
+impl Gate {
+    pub fn admits(&self, peer: IpAddr) -> bool {
+        let peer = peer.to_canonical();
+        let is_allowed = self.allow.iter().any(|network| network.contains(&peer));
+        if !is_allowed
+            && let Ok(mut last) = self.last_logged.try_lock()
+            && last.is_none_or(|last| last.elapsed() > REFUSAL_LOG_INTERVAL)
+        {
+            *last = Some(Instant::now());
+            tracing::warn!("refused {peer}; `--allow {peer}` would serve it");
+        }
+        is_allowed
+    }
+}
+
+/// A running agent. Dropping it stops it and removes its scratch file.
+pub struct Agent {
+    address: SocketAddr,
+    service: Arc<AgentService>,
+    cancel: Cancel,
+    wire_listener: Arc<TcpListener>,
+    /// Closing it ends the RDMA listener's thread.
+    stop: Option<std::io::PipeWriter>,
+    threads: Vec<JoinHandle<()>>,
+    _server: Server<AgentService>,
+}
+
+impl Agent {
+    /// Listens and serves in the background. `cancel` cuts a disk load short.
+    pub fn start(settings: AgentSettings, cancel: Cancel) -> Result<Self> {
+        let disk = settings.scratch.map(|folder| Disk::open(&folder, &cancel)).transpose()?;
+        let gate = Arc::new(Gate { allow: settings.allow, last_logged: Mutex::default() });
+        let ip = settings.listen.unwrap_or_else(every_address);
+        let wire_port = if settings.port == 0 { 0 } else { settings.port.wrapping_add(1) };
+        let ((listener, address), (wire_listener, wire_address)) =
+            (listen(ip, settings.port)?, listen(ip, wire_port)?);
+
+        let starting = || Error::io("start the agent");
+        let wire_rdma = wire::rdma::Listener::bind(wire_address)
+            .inspect_err(|error| tracing::info!("serving TCP only: {error}"))
+            .ok();
+        let rpc_rdma = wire_rdma.as_ref().and_then(|_| {
+            let bound = rdma::Listener::bind(address, None);
+            bound.inspect_err(|error| tracing::warn!("no RPC over RDMA: {error}")).ok()
+        });
+        let ports = Description {
+            wire_tcp_port: wire_address.port(),
+            wire_rdma_port: wire_rdma.as_ref().map(wire::rdma::Listener::port),
+            rpc_rdma_port: rpc_rdma.as_ref().map(|listener| listener.local_address().port()),
+            ..Description::default()
+        };
+        let service = Arc::new(AgentService::new(gate.clone(), ports, disk));
+        let server = Server::start(service.clone(), Settings::default()).map_err(starting())?;
+        rpc_rdma.into_iter().for_each(|listener| server.accept_rdma(listener));
+        server.accept_tcp(listener).map_err(starting())?;
+
+        let (stopped, stop) = std::io::pipe().map_err(starting())?;
+        let wire_listener = Arc::new(wire_listener);
+        let (tcp, tcp_gate) = (wire_listener.clone(), gate.clone());
+        let mut threads = vec![std::thread::spawn(move || wire::tcp::serve(&tcp, &tcp_gate))];
+        threads.extend(wire_rdma.map(|listener| {
+            std::thread::spawn(move || {
+                let served = listener.serve(&gate, &stopped);
+                served.unwrap_or_else(|error| tracing::error!("bare RDMA has stopped: {error}"));
+            })
+        }));
+        let stop = Some(stop);
+        Ok(Self { address, service, cancel, wire_listener, stop, threads, _server: server })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Returns once the `cancel` that it was started with is set.
+    pub fn wait(self) {
+        while !self.cancel.is_cancelled() {
+            std::thread::sleep(TICK);
+            self.service.tidy();
+        }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        // On Linux this wakes `accept`.
+        let _ = rustix::net::shutdown(&*self.wire_listener, rustix::net::Shutdown::Both);
+        self.stop = None;
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+        self.service.remove_scratch();
+    }
+}
+
+fn every_address() -> IpAddr {
+    let has_ipv6 = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok();
+    if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+fn listen(ip: IpAddr, port: u16) -> Result<(TcpListener, SocketAddr)> {
+    let address = SocketAddr::new(ip, port);
+    let bound = bind_tcp(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let (address, listener) = bound.map_err(|error| {
+        Error::Failed(format!("cannot listen on {address}: {error}; see --port and --listen"))
+    })?;
+    Ok((listener, address))
+}
+
+/// This host's address on the way to `peer`. Connecting a UDP socket sends nothing.
+pub(crate) fn address_toward(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, AGENT_PORT)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}

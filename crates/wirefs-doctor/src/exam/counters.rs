@@ -1,0 +1,89 @@
+//! Reads the kernels' counters under chosen loads. On a noisy machine they say more than speeds.
+
+use std::time::Instant;
+
+use super::Exam;
+use super::probe::{Probe, Way};
+use crate::Result;
+use crate::agent::Request;
+use crate::host::{Activity, MountStats};
+use crate::report::{Direction, Shape, Transport};
+use crate::scratch::Load;
+use crate::units::KIB;
+
+/// Small enough that no link fills, and deep enough to use up a default session's slots.
+pub const SMALL_READS: Shape = Shape { block_bytes: 64 * KIB, streams: 1, depth: 64 };
+
+impl Exam<'_> {
+    pub(super) fn count(&mut self) -> Result<()> {
+        let round_trip = self.peers.first().and_then(|peer| peer.round_trip().ok());
+        self.report.counters.round_trip_seconds = round_trip.map(|time| time.as_secs_f64());
+        if let Some(way) = self.users_way() {
+            let watched = self.watch_hosts(way);
+            self.excuse("how busy the hosts are", watched)?;
+        }
+        if self.mount_stats().is_some() {
+            let counted = self.count_calls();
+            self.excuse("the mount's calls", counted)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn mount_stats(&self) -> Option<MountStats> {
+        self.system.mount_stats(&self.subject.as_ref()?.place.as_ref()?.point)
+    }
+
+    /// The mount if it takes direct I/O, or our own client where there is no mount.
+    pub(super) fn users_way(&self) -> Option<Way> {
+        let works = |rung: &&crate::report::Rung| rung.read.is_some();
+        let mut rungs = self.report.rungs.iter().filter(works);
+        if self.report.mount.is_some() {
+            let direct = crate::report::mount_variant(true, 1);
+            return rungs.any(|rung| rung.variant == direct).then_some(Way::Mount);
+        }
+        let (rung, _) = self.report.best(crate::report::Layer::Nfs, Direction::Read, None)?;
+        Some(Way::Client(rung.transport.unwrap_or(Transport::Tcp)))
+    }
+
+    fn watch_hosts(&mut self, way: Way) -> Result<()> {
+        let load = Load::direct(Direction::Read, self.shape(1));
+        self.peers.first().map(|server| server.ask::<()>(&Request::Watch)).transpose()?;
+        let watch = self.system.watch(Vec::new());
+        let sampled = self.sample("cores and threads", &Probe::Files { way, load, cold: true });
+        let client = watch.finish();
+        let server = self.peers.first().map(|server| server.ask::<Activity>(&Request::Activity));
+        let (_, server) = (sampled?, server.transpose()?.unwrap_or_default());
+        let counters = &mut self.report.counters;
+        (counters.client_cpu, counters.server_cpu) = (client.cpu, server.cpu);
+        counters.server_threads_busy = server.threads_busy;
+        Ok(())
+    }
+
+    fn count_calls(&mut self) -> Result<()> {
+        // Little's law: the mean number of calls in a stage is the time spent there over the time.
+        let call_bytes = self.report.mount.as_ref().and_then(|mount| mount.number("rsize"));
+        let block_bytes = SMALL_READS.block_bytes.min(call_bytes.unwrap_or(u64::MAX)).max(4 * KIB);
+        let load = Load::direct(Direction::Read, Shape { block_bytes, ..SMALL_READS });
+        let (stats, bytes_per_second, _) = self.under("calls in flight", load)?;
+        let seconds = (stats.reads.count * block_bytes) as f64 / bytes_per_second;
+        let mean =
+            |millis: u64| Some(millis as f64 / 1e3 / seconds).filter(|mean| mean.is_finite());
+        self.report.counters.calls_in_flight = mean(stats.reads.round_trip_millis);
+        self.report.counters.calls_waiting = mean(stats.reads.queued_millis);
+
+        let shape = Shape { depth: 1, ..self.shape(1) };
+        let load = Load { direct: false, ..Load::direct(Direction::Write, shape) };
+        let (stats, _, seconds) = self.under("commits", load)?;
+        let share = stats.commits.round_trip_millis as f64 / 1e3 / seconds;
+        self.report.counters.commit_share = Some(share.min(1.0));
+        Ok(())
+    }
+
+    /// What the mount counted under `load`, the load's rate, and the seconds that it all took.
+    fn under(&mut self, what: &str, load: Load) -> Result<(MountStats, f64, f64)> {
+        let (before, start) = (self.mount_stats().unwrap_or_default(), Instant::now());
+        let sample = self.sample(what, &Probe::Files { way: Way::Mount, load, cold: false })?;
+        let stats = self.mount_stats().unwrap_or_default() - before;
+        Ok((stats, sample.bytes_per_second, start.elapsed().as_secs_f64()))
+    }
+}

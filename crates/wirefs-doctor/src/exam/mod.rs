@@ -1,0 +1,226 @@
+//! One run of the doctor: finds the target and its agents, and spends the time on samples.
+
+mod counters;
+mod experiments;
+mod ladder;
+mod prefetch;
+mod probe;
+mod subject;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use wirefs_bench::{Bench, Cancel, Target};
+
+use crate::agent::{AGENT_PORT, Peer, Request, address_toward};
+use crate::host::System;
+use crate::report::{Host, Report};
+use crate::scratch::LEAST_BYTES;
+use crate::units::MIB;
+use crate::verdict::{self, commands};
+use crate::wire::SLICE_LIMIT;
+use crate::{Error, Result};
+use subject::Subject;
+
+/// The most samples of one figure, and the most pairs of one experiment.
+const ROUNDS_LIMIT: usize = 5;
+const LEAST_SLICE: Duration = Duration::from_millis(20);
+
+/// What to examine, and within what bounds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// A folder on any mount, or an `nfs://` URL.
+    pub target: Option<Target>,
+    /// Agents, as `HOST` or `HOST:PORT`. With none, one is looked for at an NFS target's server.
+    pub peers: Vec<String>,
+    /// About how long to take.
+    pub time: Duration,
+    /// The most that one scratch file holds.
+    pub file_bytes: u64,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            target: None,
+            peers: Vec::new(),
+            time: Duration::from_secs(60),
+            file_bytes: 512 * MIB,
+        }
+    }
+}
+
+/// Told of each sample before it is taken: the share of the time that has gone, and what it is.
+pub type Progress<'a> = &'a dyn Fn(f64, &str);
+
+struct Exam<'a> {
+    report: Report,
+    system: System,
+    subject: Option<Subject>,
+    peers: Vec<Peer>,
+    bench: Bench,
+    /// How long one sample takes.
+    slice: Duration,
+    start: Instant,
+    plan: &'a Plan,
+    cancel: &'a Cancel,
+    progress: Progress<'a>,
+}
+
+/// Measures and judges. However it ends, the scratch files are removed.
+///
+/// It blocks, and must not be called from asynchronous code.
+pub fn examine(plan: &Plan, cancel: &Cancel, progress: Progress<'_>) -> Result<Report> {
+    let system = System::this();
+    let subject = plan.target.as_ref().map(|target| Subject::find(target, &system)).transpose()?;
+    let mut report = Report::new();
+    report.target = plan.target.as_ref().map(Target::to_string);
+    report.mount = subject.as_ref().and_then(Subject::mount).cloned();
+    let (peers, bench, start) = (Vec::new(), Bench::new(cancel.clone()), Instant::now());
+    let slice = LEAST_SLICE;
+    let mut exam =
+        Exam { report, system, subject, peers, bench, slice, start, plan, cancel, progress };
+
+    exam.find_agents()?;
+    let measured = exam.measure();
+    for peer in &exam.peers {
+        // An agent that does not hear this removes its file when it has been idle for a while.
+        let _ = peer.ask::<()>(&Request::Finish);
+    }
+    let Exam { mut report, bench, .. } = exam;
+    if let Err(error) = bench.close().map_err(Error::from) {
+        tracing::warn!("{error}");
+        report.note(format!("The doctor {error}."), Vec::new());
+    }
+    measured?;
+    verdict::judge(&mut report);
+    Ok(report)
+}
+
+impl Exam<'_> {
+    fn find_agents(&mut self) -> Result<()> {
+        let server = self.subject.as_ref().and_then(|subject| subject.server);
+        let named = self.plan.peers.iter().map(|peer| resolve(peer));
+        let mut addresses = named.collect::<Result<Vec<_>>>()?;
+        if addresses.is_empty() {
+            addresses.extend(server.map(|server| vec![SocketAddr::new(server, AGENT_PORT)]));
+        }
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+        let runtime = Arc::new(runtime.map_err(Error::io("start the doctor's threads"))?);
+        for candidates in addresses {
+            self.announce(&format!("looking for the agent at {}", candidates[0]))?;
+            let connect = |address: &SocketAddr| Peer::connect(*address, runtime.clone());
+            let others = |first| candidates[1..].iter().find_map(|a| connect(a).ok()).ok_or(first);
+            match connect(&candidates[0]).or_else(others) {
+                Ok(peer) => self.peers.push(peer),
+                Err(error) => self.miss_agent(candidates[0], &error)?,
+            }
+        }
+        let far_end = server.or(self.peers.first().map(|peer| peer.address.ip()));
+        self.report.hosts.push(self.system.host(far_end.and_then(address_toward)));
+        self.report.hosts.extend(self.peers.iter().map(|peer| peer.description.host.clone()));
+        Ok(())
+    }
+
+    /// With a target there is still much to measure. Without one, there is nothing.
+    fn miss_agent(&mut self, address: SocketAddr, error: &Error) -> Result<()> {
+        let scratch = self.subject.as_ref().and_then(Subject::folder_at_server);
+        let command = commands::agent(address, address_toward(address.ip()), scratch.as_deref());
+        let text = format!("no agent answers at {address}: {error}");
+        if self.subject.is_none() {
+            return Err(Error::Failed(format!("{text}; run there: {command}")));
+        }
+        let lost = "The wire, rpc and disk rungs and the server's settings are missing";
+        self.report.note(format!("{lost}, since {text}. Run this there:"), vec![command]);
+        Ok(())
+    }
+
+    fn measure(&mut self) -> Result<()> {
+        self.slice = (self.plan.time / self.expected_samples()).clamp(LEAST_SLICE, SLICE_LIMIT);
+        let (slice, most_bytes) = (self.slice, self.plan.file_bytes.max(LEAST_BYTES));
+        self.announce("sizing the scratch files")?;
+        if let Some(subject) = &mut self.subject {
+            let files = subject.prepare(&mut self.bench, most_bytes, slice)?;
+            let evictor = self.find_evictor(&files);
+            self.subject.iter_mut().for_each(|subject| subject.evictor = evictor.clone());
+        }
+        let stats = self.mount_stats();
+        let mut steps = self.plan_ladder()?;
+        self.climb(&mut steps, true)?;
+        self.count()?;
+        let mut trials = self.plan_experiments();
+        for round in 0..ROUNDS_LIMIT {
+            // An experiment means nothing until it has two pairs, however late it is.
+            self.try_out(&mut trials, round < 2)?;
+            if round > 0 {
+                self.climb(&mut steps, false)?;
+            }
+        }
+        self.report.experiments.retain(|experiment| !experiment.after.samples.is_empty());
+        self.report.rungs.retain(|rung| rung.read.is_some() || rung.write.is_some());
+        self.report.counters.retransmissions =
+            stats.zip(self.mount_stats()).map(|(before, after)| (after - before).retransmissions());
+        self.count_port_errors();
+        Ok(())
+    }
+
+    /// Roughly, for three rounds, and with room for setting each sample up.
+    fn expected_samples(&self) -> u32 {
+        let transports = |peer: &Peer| 1 + u32::from(peer.description.wire_rdma_port.is_some());
+        let network: u32 = self.peers.iter().map(|peer| 24 * transports(peer) + 8).sum();
+        network + if self.subject.is_some() { 70 } else { 1 }
+    }
+
+    /// Turns the counters of each port into their growth during the run.
+    fn count_port_errors(&mut self) {
+        let far = self.peers.iter().map(|peer| peer.describe().map(|described| described.host));
+        let hosts: Vec<Result<Host>> =
+            [Ok(self.system.host(None))].into_iter().chain(far).collect();
+        let was_loaded = self.subject.is_some() || !self.peers.is_empty();
+        for (before, after) in self.report.hosts.iter_mut().zip(hosts).filter(|_| was_loaded) {
+            before.keep_growth(&after.unwrap_or_default());
+        }
+    }
+
+    fn is_late(&self) -> bool {
+        self.start.elapsed() + self.slice > self.plan.time
+    }
+
+    fn announce(&self, what: &str) -> Result<()> {
+        if self.cancel.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        tracing::debug!("{:.1?}: {what}", self.start.elapsed());
+        (self.progress)(self.start.elapsed().div_duration_f64(self.plan.time).min(1.0), what);
+        Ok(())
+    }
+
+    /// What fails is left out and explained. Only an interruption ends the run.
+    fn excuse<T>(&mut self, what: &str, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Error::Cancelled) => Err(Error::Cancelled),
+            Err(error) => {
+                self.report.note(format!("Could not measure {what}: {error}."), Vec::new());
+                Ok(None)
+            }
+        }
+    }
+}
+
+/// Every address of `HOST` or `HOST:PORT`; at least one.
+fn resolve(peer: &str) -> Result<Vec<SocketAddr>> {
+    let bare = peer.trim_start_matches('[').trim_end_matches(']');
+    let found = match bare.parse() {
+        Ok(ip) => Ok(vec![SocketAddr::new(ip, AGENT_PORT)].into_iter()),
+        Err(_) if peer.contains(':') => peer.to_socket_addrs(),
+        Err(_) => (peer, AGENT_PORT).to_socket_addrs(),
+    };
+    let addresses: Vec<_> = found.map_err(Error::io(format!("find the peer {peer}")))?.collect();
+    if addresses.is_empty() {
+        return Err(Error::Failed(format!("the peer {peer} has no address")));
+    }
+    Ok(addresses)
+}

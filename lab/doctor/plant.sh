@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Plants a fault under the kernel's NFS server and client. Source it after guest/lib.sh.
+
+# Puts ext4 on a disk in memory, with the null_blk settings given, at $EXPORT.
+make_disk() { # SETTING...
+  # A throttled request must fit the budget of one tick, or it never ends.
+  modprobe null_blk nr_devices=1 gb=2 memory_backed=1 max_sectors=128 "$@"
+  modprobe ext4
+  mkfs.ext4 -q -O ^has_journal -E nodiscard -N 1024 /dev/nullb0
+  mount -o noinit_itable /dev/nullb0 $EXPORT
+}
+
+start_agent() {
+  "$WIREFS" agent --allow $ADDRESS --scratch $EXPORT &>>$SERVER_LOG &
+  AGENT_PID=$!
+  wait_until 30 agent_is_ready
+}
+agent_is_ready() { [[ $(ss --no-header --listening --tcp --numeric 'sport = 20491') ]]; }
+
+stop_agent() {
+  kill "$AGENT_PID"
+  wait "$AGENT_PID" || fail "the agent exited with status $? on SIGTERM"
+}
+
+set_read_ahead() { echo "$1" >"/sys/class/bdi/$(mountpoint --fs-devno $MOUNT)/read_ahead_kb"; }
+
+# Leaves a server, its agent, and a mount at $MOUNT that is healthy but for the fault.
+plant() { # FAULT STRENGTH
+  local options=nconnect=2 read_ahead=16384 slots=64 threads=8 transport=tcp
+  case $1 in
+    slow-disk) make_disk "mbps=$2" ;;
+    few-server-threads) make_disk irqmode=2 completion_nsec=10000000 ;;
+    *) make_export tmpfs 2G ;;
+  esac
+  case $1 in
+    healthy) transport=$2 ;;
+    defaults) options='' read_ahead=128 transport=$2 ;;
+    small-io-size) options+=,rsize=$2,wsize=$2 ;;
+    slow-disk) ;;
+    slow-link) tc qdisc add dev lo root netem rate "$2" limit 10000 ;;
+    few-server-threads) threads=$2 ;;
+    few-slots) slots=$2 ;;
+    small-read-ahead) read_ahead=$2 ;;
+    sync-mount) options+=,$2 ;;
+    *) fail "there is no fault named $1" ;;
+  esac
+  echo "$slots" >/sys/module/nfs/parameters/max_session_slots
+  start_kernel_server
+  echo "$threads" >/proc/fs/nfsd/threads
+  start_agent
+  mount_export 4.2 "$transport" "$options"
+  set_read_ahead "$read_ahead"
+  # An open waits for the end of any grace period.
+  touch $MOUNT/ready && rm $MOUNT/ready
+}
+
+uproot() {
+  umount $MOUNT
+  stop_agent
+  expect "what was left in the export" "$(find $EXPORT -type f)" ""
+  stop_kernel_server
+  umount $EXPORT
+  tc qdisc del dev lo root 2>/dev/null || true
+  if [[ -e /dev/nullb0 ]]; then wait_until 10 rmmod null_blk; fi
+}
