@@ -1,0 +1,174 @@
+"""The comparisons. Within each round the contenders take turns, so that drift hits them alike."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from rig import HERE, NOBODY, Load, Rig, Server, evict, operations_per_second, output_of
+from table import Table
+
+MIB = 1 << 20
+LOADS = [
+    Load("read", MIB, 32),
+    Load("randread", 4096, 32),
+    Load("randread", 4096, 1),
+    Load("write", MIB, 32),
+    Load("randwrite", 4096, 32),
+]
+METADATA_FILES = 4000
+
+
+def ceiling(rig: Rig, load: Load) -> float:
+    result = rig.run_load("ceiling", rig.data_file(), load)
+    return float(result["operations"] / result["seconds"])
+
+
+def libnfs(rig: Rig) -> list[Table]:
+    """wirefs and NFS-Ganesha under libnfs, NFSv3, on a cached file"""
+    speed = Table("libnfs: operations per second", [("wirefs", "Ganesha")])
+    cost = Table("libnfs: the server's CPU, in µs per operation", [("wirefs", "Ganesha")])
+    strain = Table("libnfs: its own use of a core, in per cent (near 100, it is the limit)")
+    with rig.ganesha() as ganesha, rig.wirefs_server() as wirefs:
+        for load in [load for load in LOADS if rig.wants(load)] * rig.rounds:
+            speed.add(str(load), "ceiling", ceiling(rig, load))
+            for name, server in [("Ganesha", ganesha), ("wirefs", wirefs)]:
+                url = server.libnfs_url(rig.data_file())
+                before = server.cpu_seconds()
+                result = rig.run_load("libnfs-data", url, load)
+                used = server.cpu_seconds() - before
+                speed.add(str(load), name, result["operations"] / result["seconds"])
+                cost.add(str(load), name, 1e6 * used / result["operations"])
+                strain.add(str(load), name, 100 * result["cpu_seconds"] / result["seconds"])
+    return [speed, cost, strain]
+
+
+def client(rig: Rig) -> list[Table]:
+    """the wirefs client and server, NFSv4.2, against TCP with no protocol"""
+    ratios = [("root", "ceiling"), ("user", "ceiling")]
+    speed = Table("client: operations per second, both ends as root and as a user", ratios)
+    cost = Table("client: CPU, in µs per operation, as root")
+    # The ceiling never syncs. Our client commits as it goes, which async makes as cheap.
+    with rig.wirefs_server("async") as root, rig.wirefs_server("async", as_nobody=True) as user:
+        for load in [load for load in LOADS if rig.wants(load)] * rig.rounds:
+            speed.add(str(load), "ceiling", ceiling(rig, load))
+            for name, server, launcher in [("root", root, []), ("user", user, NOBODY)]:
+                command = [*launcher, rig.wirefs, "bench", server.url(rig.data_file()), "--json"]
+                before = server.cpu_seconds()
+                report = output_of([*command, *load.fio_options(), *rig.timed()])
+                used = server.cpu_seconds() - before
+                speed.add(str(load), name, operations_per_second(report))
+                if server is root:
+                    job = report["jobs"][0]
+                    operations = job["read"]["total_ios"] + job["write"]["total_ios"]
+                    cost.add(str(load), "client", (job["cpu_ns_per_op"] or 0) / 1000)
+                    cost.add(str(load), "server", 1e6 * used / operations)
+    return [speed, cost]
+
+
+def names_per_second(rig: Rig, server: Server, folders: list[Path], action: str) -> float:
+    files = METADATA_FILES // len(folders)
+    program = rig.program("libnfs-names")
+    gate, opener = os.pipe()
+    commands = [[str(program), server.libnfs_url(path), action, str(files)] for path in folders]
+    clients = [subprocess.Popen(words, stdin=gate, stdout=subprocess.PIPE) for words in commands]
+    outputs = [process.stdout for process in clients if process.stdout]
+    for output in outputs:
+        output.readline()
+    os.close(opener)
+    os.close(gate)
+    reports = [output.read() for output in outputs]
+    if any(process.wait() for process in clients):
+        raise SystemExit(f"libnfs could not {action} its files")
+    return files * len(folders) / max(float(json.loads(text)["seconds"]) for text in reports)
+
+
+def metadata(rig: Rig) -> list[Table]:
+    """create, stat, list and delete, against NFS-Ganesha under libnfs"""
+    # Ganesha's VFS back end replies without syncing the folder, as an async export does.
+    title = "metadata: files per second (wirefs async is as durable as Ganesha; sync is more so)"
+    table = Table(title, [("async", "Ganesha")])
+    with rig.ganesha() as ganesha, rig.wirefs_server("async") as lax, rig.wirefs_server() as strict:
+        groups = [(1, "1 client"), (8, "8 clients")]
+        for clients, label in [group for group in groups if rig.wants(group[1])] * rig.rounds:
+            for name, server in [("Ganesha", ganesha), ("async", lax), ("sync", strict)]:
+                folders = [Path(tempfile.mkdtemp(dir=rig.export)) for _ in range(clients)]
+                os.sync()
+                for action in ["create", "stat", "list", "delete"]:
+                    rate = names_per_second(rig, server, folders, action)
+                    table.add(f"{action}, {label}", name, rate)
+    return [table]
+
+
+def disk(rig: Rig) -> list[Table]:
+    """uncached reads and committed writes through wirefs, against fio on the same disk"""
+    table = Table("disk: MiB/s, one pass", [("wirefs", "fio")])
+    path = rig.data_file()
+    loads = [load for load in [Load("read", MIB, 32), Load("write", MIB, 32)] if rig.wants(load)]
+    with rig.wirefs_server() as server:
+        local = ["fio", "--name=disk", f"--filename={path}", "--ioengine=libaio", "--direct=1"]
+        remote = [str(rig.wirefs), "bench", server.url(path)]
+        for load in loads * rig.rounds:
+            for name, command in [("fio", local), ("wirefs", remote)]:
+                evict(path)
+                options = [*load.fio_options(), "--end_fsync=1", "--output-format=json"]
+                table.add(str(load), name, operations_per_second(output_of([*command, *options])))
+    return [table]
+
+
+def fio(rig: Rig) -> list[Table]:
+    """wirefs bench against fio, with one job file on one local file"""
+    table = Table("fio: operations per second", [("wirefs bench", "fio")])
+    path, job = rig.data_file(), rig.work / "job.fio"
+    commands = {"fio": ["fio"], "wirefs bench": [str(rig.wirefs), "bench", str(rig.export)]}
+    loads = [(load, "direct") for load in LOADS] + [(Load("read", MIB, 1), "buffered")]
+    for load, caching in [pair for pair in loads if rig.wants(f"{pair[0]} {pair[1]}")] * rig.rounds:
+        engine = "io_uring" if load.depth > 1 else "psync"
+        options = [option.removeprefix("--") for option in [*load.fio_options(), *rig.timed()]]
+        lines = ["[job]", f"filename={path}", f"ioengine={engine}", f"{caching}=1", *options]
+        job.write_text("\n".join([*lines, "invalidate=0", ""]))
+        for name, command in commands.items():
+            rig.data_file() if caching == "buffered" else evict(path)
+            report = output_of([*command, job, "--output-format=json"])
+            table.add(f"{load} {caching}", name, operations_per_second(report))
+    return [table]
+
+
+def in_guest(rig: Rig, script: str, table: Table, rows: list[str]) -> list[Table]:
+    """Runs a script of this folder, which prints lines of "figure|ROW|COLUMN|VALUE"."""
+    if not rows:
+        return []
+    limit = 120 + rig.rounds * (60 + 5 * len(rows) * (round(rig.seconds) + 10))
+    settings = [f"WIREFS={rig.wirefs}", f"ROUNDS={rig.rounds}", f"RUN={max(1, round(rig.seconds))}"]
+    command = ["lab/vm", "--timeout", str(limit), "env", *settings, f"lab/bench/{script}", *rows]
+    guest = subprocess.run(command, cwd=HERE.parents[1], stdout=subprocess.PIPE, text=True, check=False)
+    if guest.returncode:
+        raise SystemExit(f"{script} failed:\n{guest.stdout}")
+    for line in guest.stdout.splitlines():
+        if line.startswith("figure|"):
+            _, row, column, value = line.split("|")
+            table.add(row, column, float(value))
+    return [table]
+
+
+def rdma(rig: Rig) -> list[Table]:
+    """in the emulated guest: perftest, the kernel's client on both servers, and our client"""
+    title = "rdma (emulated): operations per second; knfsd and wirefs are under the kernel's client"
+    ratios = [("wirefs", "knfsd"), ("our client", "perftest"), ("our client", "knfsd")]
+    rows = [str(load) for load in LOADS if load.depth == 32 and rig.wants(load)]
+    return in_guest(rig, "guest-rdma", Table(title, ratios), rows)
+
+
+def slow_disk(rig: Rig) -> list[Table]:
+    """in the emulated guest: dd from a throttled disk, locally and through a kernel mount"""
+    table = Table("slow-disk (emulated): MiB/s", [("knfsd", "local"), ("wirefs", "local")])
+    rows = [row for row in ["rdma", "tcp"] if rig.wants(row)]
+    return in_guest(rig, "guest-slow-disk", table, rows)
+
+
+PARTS: dict[str, Callable[[Rig], list[Table]]] = {
+    part.__name__.replace("_", "-"): part
+    for part in [libnfs, client, metadata, disk, fio, rdma, slow_disk]
+}
