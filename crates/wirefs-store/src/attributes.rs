@@ -7,6 +7,9 @@ use rustix::fs::{AtFlags, FileType, Statx, StatxFlags, StatxTimestamp};
 
 use crate::Result;
 
+/// The set-user-ID and set-group-ID bits of a mode.
+pub(crate) const SET_ID: u32 = 0o6000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     // Handles store these numbers.

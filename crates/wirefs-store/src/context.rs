@@ -4,8 +4,9 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::fs::Statx;
+use wirefs_sys::files::keeps_credentials;
 
-use crate::attributes::stat;
+use crate::attributes::{SET_ID, stat};
 use crate::files::traits::Medium;
 use crate::files::volume::Volume;
 use crate::identity::Acting;
@@ -82,6 +83,12 @@ impl<'a> Context<'a> {
         } else {
             Ok(())
         }
+    }
+
+    /// Root's changes leave set-ID bits alone, which takes a power that an RDMA loop lacks.
+    #[inline]
+    pub(crate) fn leave_loop_to_keep_set_id(&self, mode: u32) -> Result<()> {
+        self.leave_loop_if(mode & SET_ID != 0 && self.identity.uid() == 0 && keeps_credentials())
     }
 
     pub(crate) fn act_as_caller(&self) -> Result<Acting> {

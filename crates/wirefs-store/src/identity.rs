@@ -1,4 +1,7 @@
 //! Who is calling, and how a thread comes to act as them.
+//!
+//! A loop that serves RDMA cannot change its credentials. It stays root without the two powers
+//! that a write could abuse, and leaves to a worker whatever takes more or less than that.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
@@ -6,9 +9,9 @@ use std::sync::Arc;
 
 use rustix::process::{Gid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_thread_groups};
-use wirefs_sys::files::{set_file_gid, set_file_uid};
+use wirefs_sys::files::{keeps_credentials, set_file_gid, set_file_uid};
 
-use crate::{Result, SetupError};
+use crate::{Error, Result, SetupError};
 
 /// As many as AUTH_SYS carries (RFC 5531 Appendix A).
 const INLINE_GROUPS: usize = 16;
@@ -77,11 +80,16 @@ thread_local! {
 fn set_powers(powers: Powers) -> Result<()> {
     if POWERS.get() != powers {
         let mut sets = capabilities(None)?;
-        sets.effective = sets.permitted;
+        let mut wanted = sets.permitted;
         if powers == Powers::Neither {
-            sets.effective -= CapabilitySet::SYS_RESOURCE | CapabilitySet::FSETID;
+            wanted -= CapabilitySet::SYS_RESOURCE | CapabilitySet::FSETID;
         }
-        set_capabilities(None, sets)?;
+        if std::mem::replace(&mut sets.effective, wanted) != wanted {
+            if keeps_credentials() {
+                return Err(Error::WouldBlock);
+            }
+            set_capabilities(None, sets)?;
+        }
         POWERS.set(powers);
     }
     Ok(())
@@ -110,6 +118,11 @@ impl ServerUser {
                  grant CAP_SETUID and CAP_SETGID, or run as an ordinary user",
             ));
         }
+        if user.is_root() {
+            // Threads started from this one inherit that.
+            set_powers(Powers::Neither)
+                .map_err(|cause| SetupError::new(format!("cannot drop capabilities: {cause}")))?;
+        }
         Ok(user)
     }
 
@@ -126,6 +139,10 @@ impl ServerUser {
     pub(crate) fn act_as(self, caller: &Identity) -> Result<Acting> {
         if !self.is_root() {
             return Ok(Acting::default());
+        }
+        if keeps_credentials() {
+            let is_server = (caller.uid, caller.gid) == (self.uid, self.gid);
+            return is_server.then(Acting::default).ok_or(Error::WouldBlock);
         }
         GROUPS.with_borrow_mut(|current| -> Result<()> {
             if current.as_ref() != Some(&caller.groups) {
@@ -150,6 +167,9 @@ impl ServerUser {
             self.limit_powers_to(caller)?;
         }
         if self.is_root() && caller.uid != 0 {
+            if keeps_credentials() {
+                return Err(Error::WouldBlock);
+            }
             acting.left_root = true;
             set_file_uid(caller.uid)?;
         }
@@ -162,7 +182,11 @@ impl ServerUser {
         if !self.is_root() {
             return Ok(());
         }
-        set_powers(if caller.uid == 0 { Powers::Both } else { Powers::Neither })
+        set_powers(if caller.uid == 0 && !keeps_credentials() {
+            Powers::Both
+        } else {
+            Powers::Neither
+        })
     }
 }
 

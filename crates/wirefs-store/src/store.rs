@@ -42,6 +42,9 @@ pub(crate) struct Shared {
 impl Store {
     /// Creates or opens the state folder, and locks it against a second server.
     ///
+    /// As root, this thread gives up `CAP_SYS_RESOURCE` and `CAP_FSETID`: call it before opening an
+    /// RDMA device, and start the loops afterwards.
+    ///
     /// Sets the process's umask to 0. The descriptor cache takes its size from `RLIMIT_NOFILE`, so
     /// raise that first.
     pub fn open(state: &Path) -> Result<Self, SetupError> {

@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::path::DecInt;
 
 use super::modify::check_values;
-use crate::attributes::{stat, stat_at};
+use crate::attributes::{SET_ID, stat, stat_at};
 use crate::files::identify::Sighting;
 use crate::files::name::Name;
 use crate::open::descriptor::path_through_proc;
@@ -185,6 +185,7 @@ impl Context<'_> {
     ) -> Result<Addition<'n>> {
         let name = Name::new(name)?;
         check_values(new)?;
+        self.leave_loop_to_keep_set_id(new.mode.unwrap_or(0))?;
         self.make_room()?;
         let mut new = *new;
         // As with the kernel's server, only root chooses who owns a new file.
@@ -218,7 +219,7 @@ impl Context<'_> {
         let changes_owner = new.uid.is_some() || new.gid.is_some();
         let rest = NewAttributes {
             // A change of owner clears the set-ID bits that the file was made with.
-            mode: Some(attributes.mode).filter(|mode| changes_owner && mode & 0o6000 != 0),
+            mode: Some(attributes.mode).filter(|mode| changes_owner && mode & SET_ID != 0),
             umask: 0,
             size: new.size.filter(|size| *size != 0),
             ..new

@@ -30,6 +30,7 @@ impl Context<'_> {
             return Err(Errno::CANCELED.into());
         }
         check_values(new)?;
+        self.leave_loop_to_keep_set_id(before.mode | new.mode.unwrap_or(0))?;
         if *new == NewAttributes::default() {
             return Ok(Change { before, after: before });
         }
@@ -69,7 +70,7 @@ impl Context<'_> {
             return Err(Error::NotRegular(now.kind));
         }
         self.leave_loop_if(size < now.size && now.used > MAX_INLINE_BYTES)?;
-        self.check_io_permission(node, now, Direction::Write)?;
+        self.check_io_permission(node, Direction::Write)?;
         let file = self.data(node, Direction::Write)?;
         let _acting = self.act_as_caller()?;
         Ok(fs::ftruncate(file, size)?)

@@ -44,7 +44,7 @@ impl Context<'_> {
         stability: Stability,
         attributes: bool,
     ) -> Result<Written> {
-        let Authorised { view, recent_size } = self.authorise(file, Direction::Write)?;
+        let Authorised { view, recent_size, .. } = self.authorise(file, Direction::Write)?;
         let node = &*view.node;
         check_range(offset, data.len() as u64)?;
         self.leave_loop_if(node.medium() != Medium::Memory)?;

@@ -23,7 +23,7 @@ use crate::{Attributes, Context, Errno, Handle, Identity, Patience, Result};
 /// take hold on a file that is being read or written.
 const GRANT_MS: u64 = 1000;
 /// How many callers a thread remembers for one file and direction.
-const MAX_GRANTS: usize = 16;
+const MAX_GRANTS: usize = 64;
 /// How many files a thread remembers.
 const MAX_FILES: usize = 4096;
 
@@ -41,17 +41,34 @@ impl AsFd for View {
     }
 }
 
-struct Grant {
+#[derive(Clone)]
+pub(super) struct Grant {
     identity: Identity,
     /// [`Node::permissions`] at the time of the check.
     permissions: u32,
     expires_ms: u64,
 }
 
+impl Grant {
+    #[inline]
+    fn covers(&self, caller: &Identity, node: &Node, now_ms: u64) -> bool {
+        self.identity == *caller
+            && now_ms < self.expires_ms
+            && self.permissions == node.permissions.load(Acquire)
+    }
+
+    fn join(self, grants: &mut Vec<Self>) {
+        grants.retain(|other| other.identity != self.identity);
+        grants.truncate(MAX_GRANTS - 1);
+        grants.insert(0, self);
+    }
+}
+
 struct Way {
     view: Arc<View>,
     grants: Vec<Grant>,
     size: u64,
+    mode: u32,
 }
 
 /// By [`Direction`].
@@ -62,6 +79,7 @@ pub(crate) struct Authorised {
     pub(crate) view: Arc<View>,
     /// The file's size up to a second ago.
     pub(crate) recent_size: u64,
+    recent_mode: u32,
 }
 
 pub(crate) enum NodeRef {
@@ -135,13 +153,14 @@ impl Cache {
         let now = now_ms();
         let files = self.files.lock();
         let way = files.get(file)?[direction as usize].as_ref()?;
-        let grant = way.grants.iter().find(|grant| grant.identity == *caller)?;
         let node = &way.view.node;
-        if now >= grant.expires_ms || grant.permissions != node.permissions.load(Acquire) {
-            return None;
-        }
+        way.grants.iter().find(|grant| grant.covers(caller, node, now))?;
         node.touch(now, direction);
-        Some(Authorised { view: Arc::clone(&way.view), recent_size: way.size })
+        Some(Authorised {
+            view: Arc::clone(&way.view),
+            recent_size: way.size,
+            recent_mode: way.mode,
+        })
     }
 
     fn view(&self, node: &Arc<Node>, direction: Direction) -> Option<Arc<View>> {
@@ -162,11 +181,9 @@ impl Cache {
         let way = &mut files.entry(node.handle).or_default()[direction as usize];
         way.take_if(|way| !Arc::ptr_eq(&way.view, &granted.view));
         let view = Arc::clone(&granted.view);
-        let way = way.get_or_insert_with(|| Way { view, grants: Vec::new(), size: 0 });
-        way.size = granted.recent_size;
-        way.grants.retain(|other| other.identity != grant.identity);
-        way.grants.truncate(MAX_GRANTS - 1);
-        way.grants.insert(0, grant);
+        let way = way.get_or_insert_with(|| Way { view, grants: Vec::new(), size: 0, mode: 0 });
+        (way.size, way.mode) = (granted.recent_size, granted.recent_mode);
+        grant.join(&mut way.grants);
     }
 }
 
@@ -198,12 +215,12 @@ impl Context<'_> {
     #[inline]
     pub(crate) fn authorise(&self, file: &Handle, direction: Direction) -> Result<Authorised> {
         self.check_export(file)?;
-        let Some(granted) = self.cache.granted(file, direction, self.identity) else {
-            return self.authorise_anew(file, direction);
-        };
+        let cached = self.cache.granted(file, direction, self.identity);
+        let granted = cached.map_or_else(|| self.authorise_anew(file, direction), Ok)?;
         self.check_crossing(&granted.view.node.volume)?;
         if direction == Direction::Write {
             self.check_writable()?;
+            self.leave_loop_to_keep_set_id(granted.recent_mode)?;
         }
         Ok(granted)
     }
@@ -214,33 +231,42 @@ impl Context<'_> {
         if direction == Direction::Write {
             self.check_writable()?;
         }
-        let (permissions, now) = (node.permissions.load(Acquire), now_ms());
-        let attributes = self.describe(&node)?;
-        self.check_io_permission(&node, &attributes, direction)?;
+        let (grant, attributes) = self.grant(&node, direction)?;
         let view = match self.cache.view(&node, direction) {
             Some(view) => view,
             None => self.new_view(&node, direction)?,
         };
-        node.touch(now, direction);
-        let granted = Authorised { view, recent_size: attributes.size };
-        let identity = self.identity.clone();
-        let grant = Grant { identity, permissions, expires_ms: now + GRANT_MS };
+        node.touch(now_ms(), direction);
+        let granted =
+            Authorised { view, recent_size: attributes.size, recent_mode: attributes.mode };
         self.cache.remember(&granted, direction, grant);
         Ok(granted)
     }
 
     /// RFC 1813 §4.4: the owner may read and write whatever the mode, and to execute is to read.
-    pub(crate) fn check_io_permission(
-        &self,
-        node: &Node,
-        attributes: &Attributes,
-        direction: Direction,
-    ) -> Result<()> {
-        let uid = self.store().user.uid_for(self.identity);
-        if uid == attributes.uid || uid == 0 {
-            return Ok(());
+    fn grant(&self, node: &Node, direction: Direction) -> Result<(Grant, Attributes)> {
+        let (permissions, now) = (node.permissions.load(Acquire), now_ms());
+        let attributes = self.describe(node)?;
+        let grant =
+            Grant { identity: self.identity.clone(), permissions, expires_ms: now + GRANT_MS };
+        if [0, attributes.uid].contains(&self.store().user.uid_for(self.identity)) {
+            return Ok((grant, attributes));
         }
-        self.check_true_permission(node, direction)
+        // An RDMA loop cannot ask the kernel as the caller, so it takes a worker's word.
+        let shared = &node.grants[direction as usize];
+        if self.patience == Patience::Inline
+            && let Some(known) =
+                shared.lock().iter().find(|known| known.covers(self.identity, node, now))
+        {
+            return Ok((known.clone(), attributes));
+        }
+        self.check_true_permission(node, direction)?;
+        grant.clone().join(&mut shared.lock());
+        Ok((grant, attributes))
+    }
+
+    pub(crate) fn check_io_permission(&self, node: &Node, direction: Direction) -> Result<()> {
+        self.grant(node, direction).map(drop)
     }
 
     pub(crate) fn check_true_permission(&self, node: &Node, direction: Direction) -> Result<()> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use rustix::fs::OFlags;
 use wirefs_sys::sync::SharedMutex;
 
+use super::cache::Grant;
 use super::descriptor::Descriptor;
 use super::now_ms;
 use super::streams::Streams;
@@ -46,6 +47,8 @@ pub(crate) struct Node {
     written_ms: AtomicU64,
     /// Moves when we change who may reach the file.
     pub(crate) permissions: AtomicU32,
+    /// By [`Direction`]: the callers, other than the owner, whom the kernel lately let in.
+    pub(super) grants: [SharedMutex<Vec<Grant>>; 2],
     /// Held while the mode changes.
     pub(crate) mode: SharedMutex<()>,
     removed: AtomicBool,
@@ -69,6 +72,7 @@ impl Node {
             used_ms: AtomicU64::new(now),
             written_ms: AtomicU64::new(now),
             permissions: AtomicU32::new(0),
+            grants: Default::default(),
             mode: SharedMutex::new(()),
             removed: AtomicBool::new(false),
             viewed: AtomicBool::new(false),

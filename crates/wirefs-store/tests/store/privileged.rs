@@ -97,6 +97,53 @@ fn acls_hold_and_are_inherited_in_place_of_the_umask() {
     );
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_loop_that_keeps_its_credentials_moves_data_and_leaves_the_rest_to_workers() {
+    let (served, identity) = (in_memory(), Identity::new(1000, 1000, &[]));
+    let (root, file, worker) = (served.root(), served.put("file", b"data"), served.user(&identity));
+    let (cache, mode_now) =
+        (served.store.cache(), || served.worker().attributes(&file).unwrap().mode);
+    let user = Context { cache: &cache, patience: Patience::Inline, ..worker };
+    let superuser = Context { identity: &served.identity, ..user };
+    let on_loop = |calls: &(dyn Fn() + Sync)| {
+        let credentials = || {
+            let status = fs::read_to_string("/proc/thread-self/status").unwrap();
+            let is_credential = |line: &&str| {
+                ["Uid", "Gid", "Groups", "Cap"].iter().any(|key| line.starts_with(key))
+            };
+            status.lines().filter(is_credential).collect::<String>()
+        };
+        let run = || {
+            wirefs_sys::files::keep_credentials();
+            let before = credentials();
+            calls();
+            assert_eq!(credentials(), before);
+        };
+        std::thread::scope(|scope| scope.spawn(run).join().unwrap());
+    };
+    on_loop(&|| {
+        assert_eq!(contents(user, &file), Err(Error::WouldBlock));
+        assert_eq!(
+            user.create(&root, b"new", CreateMode::Guarded, &mode(0)),
+            Err(Error::WouldBlock)
+        );
+        assert!(superuser.create(&root, b"new", CreateMode::Guarded, &mode(0)).is_ok());
+        assert_eq!(superuser.set_attributes(&file, &mode(0o6777), None), Err(Error::WouldBlock));
+    });
+    served.worker().set_attributes(&file, &mode(0o6777), None).unwrap();
+    contents(worker, &file).unwrap();
+    write(worker, &file, b"").unwrap();
+    // The loop inherits this thread's credentials, so they are put back as a new store leaves them.
+    drop(in_memory());
+    on_loop(&|| {
+        assert_eq!(contents(user, &file).unwrap(), b"data");
+        assert_eq!(write(superuser, &file, b"x"), Err(Error::WouldBlock));
+        assert_eq!(write(user, &file, b"x"), Ok(1));
+    });
+    assert_eq!(mode_now(), 0o777);
+}
+
 struct Mounted(PathBuf);
 
 impl Mounted {

@@ -1,11 +1,30 @@
 //! The ids under which the calling thread, and no other, reaches files.
 
+use std::cell::Cell;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::fs::Access;
 use rustix::io::{Errno, Result};
 
 use super::checked;
+
+thread_local! {
+    static KEEPS_CREDENTIALS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Declares that this thread must never change its credentials, not even for a moment.
+///
+/// The kernel takes RDMA commands only from a thread that still has the very credentials under
+/// which the device was opened (`ib_safe_file_access`). Changing back makes equal ones, not those.
+pub fn keep_credentials() {
+    KEEPS_CREDENTIALS.set(true);
+}
+
+/// Whether this thread has called [`keep_credentials`].
+#[inline]
+pub fn keeps_credentials() -> bool {
+    KEEPS_CREDENTIALS.get()
+}
 
 /// Sets this thread's file-system user.
 pub fn set_file_uid(uid: u32) -> Result<()> {

@@ -5,7 +5,7 @@ mod handles;
 mod locks;
 mod ranges;
 
-pub use credentials::{may_access, set_file_gid, set_file_uid};
+pub use credentials::{keep_credentials, keeps_credentials, may_access, set_file_gid, set_file_uid};
 pub use handles::{KernelHandle, open_by_handle, open_without_mounts};
 pub use locks::{RangeLock, find_conflicting_lock, set_lock};
 pub use ranges::{cached_pages, clone_range, start_write_back};
