@@ -151,7 +151,11 @@ impl Args {
 
 fn check(config: &Config, mut problems: Vec<Problem>) -> anyhow::Result<ExitCode> {
     let exports = ExportList::load(config);
-    write!(std::io::stdout(), "{exports}")?;
+    let listing = exports.to_string();
+    std::io::stdout().write_all(listing.as_bytes())?;
+    if listing.is_empty() && exports.problems().is_empty() {
+        tracing::warn!("nothing is exported, so the server would not start");
+    }
     problems.extend_from_slice(exports.problems());
     problems.iter().for_each(Problem::log);
     if problems.iter().all(|problem| problem.severity < Severity::Fatal) {

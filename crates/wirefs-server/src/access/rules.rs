@@ -33,7 +33,10 @@ pub(super) fn admit<'a>(
             }
             // A name service that is down must not move a client to a more generous entry.
             Some(true) => {
-                let stricter = undecided.iter().find(|it| !entry.options.is_within(&it.options));
+                let is_within = |other: &Options| {
+                    entry.options.is_within(other) && entry.options.crossmnt <= other.crossmnt
+                };
+                let stricter = undecided.iter().find(|it| !is_within(&it.options));
                 return Ok(
                     stricter.map_or(Admission::Admitted(entry), |it| Admission::Undecided(it))
                 );

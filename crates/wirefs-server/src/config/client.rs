@@ -53,11 +53,13 @@ impl Client {
         })
     }
 
-    /// Whether this entry, listed first, leaves `later` no client to match.
-    pub(super) fn shadows(&self, later: &Self) -> bool {
-        match (&self.0, &later.0) {
-            (ClientKind::Network(first), ClientKind::Network(later)) => first.contains(later),
-            _ => false,
+    /// Whether every host that is `other` is also this, as far as is known without a look-up.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (ClientKind::Anyone, _) => true,
+            (ClientKind::Network(network), ClientKind::Network(inner)) => network.contains(inner),
+            (ClientKind::Network(network), ClientKind::Address(inner)) => network.contains(inner),
+            _ => self == other,
         }
     }
 }

@@ -49,6 +49,8 @@ impl ExportList {
         }
         list.gather(entries, config.root_folder.as_deref());
         list.check_disk();
+        list.check_nesting();
+        list.check_state(&config.state);
         list
     }
 
@@ -166,6 +168,42 @@ impl ExportList {
             self.problems.push(folder.not_served(format!("cannot serve {path}: {cause}")));
         }
     }
+
+    /// Within one file system, a handle of the outer export reaches everything below it.
+    fn check_nesting(&mut self) {
+        let device = |folder: &Folder| folder.ready_inode().map(|(device, _)| device);
+        for inner in &self.folders {
+            let at = |path| self.folders.binary_search_by(|it| it.path.as_path().cmp(path)).ok();
+            let outers = inner.path.ancestors().skip(1).filter_map(at).map(|at| &self.folders[at]);
+            for outer in outers.filter(|it| device(it).is_some() && device(it) == device(inner)) {
+                let is_bypassed = |strict: &&Entry| {
+                    let covers = |it: &&Entry| it.client.covers(&strict.client);
+                    let loose = outer.entries.iter().find(covers).map(|entry| &entry.options);
+                    loose.is_some_and(|it| it.refusal().is_none() && !it.is_within(&strict.options))
+                };
+                if let Some(Entry { client, place, .. }) = inner.entries.iter().find(is_bypassed) {
+                    self.problems.push(place.warning(format!(
+                        "{client} can reach {} through {}, and with the options of that export; \
+                         only a file system of its own keeps a folder apart",
+                        escaped(&inner.path),
+                        escaped(&outer.path)
+                    )));
+                }
+            }
+        }
+    }
+
+    fn check_state(&mut self, state: &Path) {
+        let existing = |path: &Path| Path::new(".").join(path).canonicalize().ok();
+        let Some(state) = state.ancestors().find_map(existing) else { return };
+        if let Some(folder) = self.folders.iter().find(|it| state.starts_with(&it.real_path)) {
+            self.problems.push(folder.entries[0].place.warning(format!(
+                "{} holds the state folder, with the key that signs file handles; \
+                 move that with --state",
+                escaped(&folder.real_path)
+            )));
+        }
+    }
 }
 
 impl Folder {
@@ -180,8 +218,11 @@ impl Folder {
             }
             return;
         }
-        let shadows =
-            |first: &&Entry| first.client.shadows(client) && first.options != entry.options;
+        let shadows = |first: &&Entry| {
+            first.client.rank() == client.rank()
+                && first.client.covers(client)
+                && first.options != entry.options
+        };
         if let Some(first) = self.entries.iter().find(shadows) {
             problems.push(place.warning(format!(
                 "{client} never applies, because {} comes first and the first network that \

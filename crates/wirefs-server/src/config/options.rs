@@ -109,7 +109,7 @@ impl Options {
         Some(format!("wirefs cannot enforce {word:?}: {remedy}"))
     }
 
-    /// Whether these options allow nothing that `other` forbids.
+    /// Whether these options give a user no right that `other` denies.
     pub(crate) fn is_within(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.rights(), other.rights());
         other.refusal().is_none()
@@ -117,7 +117,6 @@ impl Options {
             && ours.secure >= theirs.secure
             && ours.root_squash >= theirs.root_squash
             && ours.all_squash >= theirs.all_squash
-            && self.crossmnt <= other.crossmnt
             && (self.anonuid, self.anongid) == (other.anonuid, other.anongid)
     }
 

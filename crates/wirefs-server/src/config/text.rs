@@ -61,13 +61,13 @@ fn natural_order(file: &Path) -> Vec<u8> {
     key
 }
 
-/// A path as exports(5) would spell it, which is also safe to print.
+/// A path as exports(5) would spell it between quotes, which is also safe to print.
 pub(crate) fn escaped(path: &Path) -> String {
     let octal = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>();
     let mut text = String::new();
     for chunk in path.as_os_str().as_bytes().utf8_chunks() {
         for letter in chunk.valid().chars() {
-            if letter.is_control() || letter.is_whitespace() || "\"\\#".contains(letter) {
+            if letter.is_control() || matches!(letter, '"' | '\\') {
                 text += &octal(letter.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 text.push(letter);

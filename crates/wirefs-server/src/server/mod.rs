@@ -142,6 +142,12 @@ impl Server {
     pub fn reload(&self) -> Reloaded {
         self.running.reload()
     }
+
+    /// For the simulation: ends the leases and the grace period that are over at `now`.
+    #[doc(hidden)]
+    pub fn tick_at(&self, now: Instant) {
+        self.running.service.nfs4.tick(now);
+    }
 }
 
 fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, StartError> {

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::expect_problems;
 use crate::config::Severity::{Error, Fatal, Warning};
-use crate::config::{Config, ExportList, Options, exports_file, fuzz_exports};
+use crate::config::{Config, ExportList, Options, escaped, exports_file, fuzz_exports};
 
 /// Reads `text` without looking at the disk.
 fn read(text: impl AsRef<[u8]>) -> ExportList {
@@ -46,9 +46,9 @@ fn continuations_comments_and_quotes() {
         "/x/a 192.0.2.1 rw",
         "/x/a 192.0.2.2 async",
         "/x/a n1",
-        "/x/b\\040\\0431 <world>",
-        "/x/c\\040d <world>",
-        "/x/e\\043f <world>",
+        "/x/b #1 <world>",
+        "/x/c d <world>",
+        "/x/e#f <world>",
     ];
     assert_eq!(summary(&list), expected);
     expect_problems(&list.problems, &[]);
@@ -207,6 +207,22 @@ fn a_folder_of_files_is_read_in_version_order_under_rootdir() {
 }
 
 #[test]
+fn a_stricter_folder_or_the_state_inside_an_export_gets_a_warning() {
+    let scratch = tempfile::tempdir().unwrap();
+    for folder in ["a/strict", "a/loose"] {
+        std::fs::create_dir_all(scratch.path().join(folder)).unwrap();
+    }
+    let file = scratch.path().join("exports");
+    let text = "/a *(rw,crossmnt)\n/a/strict n1(ro)\n/a/loose n1(rw,no_root_squash)";
+    std::fs::write(&file, text).unwrap();
+    let mut config = Config::new(scratch.path().join("a/loose/../strict/state"));
+    (config.exports_files, config.root_folder) = (vec![file], Some(scratch.path().into()));
+    let expected =
+        [(Warning, "exports:2: n1 can reach /a/strict through /a"), (Warning, "--state")];
+    expect_problems(ExportList::load(&config).problems(), &expected);
+}
+
+#[test]
 fn a_named_folder_goes_to_loopback_or_else_only_where_allowed() {
     let scratch = tempfile::tempdir().unwrap();
     let mut config = Config::new("");
@@ -231,7 +247,8 @@ proptest! {
     fn what_is_printed_reads_back_the_same(name in prop::collection::vec(1..=255u8, 1..20)) {
         let octal: String = name.iter().map(|byte| format!("\\{byte:03o}")).collect();
         let first = read(format!("/x/a{octal} n1(rw,fsid=3)"));
-        prop_assert_eq!(&read(first.to_string()).folders[0].path, &first.folders[0].path);
+        let again = read(format!("\"{}\" n1(rw)", escaped(&first.folders[0].path)));
+        prop_assert_eq!(&again.folders[0].path, &first.folders[0].path);
     }
 
     #[test]
