@@ -4,9 +4,9 @@
 # Puts ext4 on a disk in memory, with the null_blk settings given, at $EXPORT.
 make_disk() { # SETTING...
   # A throttled request must fit the budget of one tick, or it never ends.
-  modprobe null_blk nr_devices=1 gb=2 memory_backed=1 max_sectors=128 "$@"
+  modprobe null_blk nr_devices=1 gb=1 memory_backed=1 max_sectors=128 "$@"
   modprobe ext4
-  mkfs.ext4 -q -O ^has_journal -E nodiscard -N 1024 /dev/nullb0
+  mkfs.ext4 -q -O ^has_journal -E nodiscard,lazy_itable_init=1 -b 4096 -N 1024 /dev/nullb0
   mount -o noinit_itable /dev/nullb0 $EXPORT
 }
 
@@ -47,11 +47,11 @@ plant() { # FAULT STRENGTH
   echo "$slots" >/sys/module/nfs/parameters/max_session_slots
   start_kernel_server
   echo "$threads" >/proc/fs/nfsd/threads
+  # No client is left to reclaim anything.
+  echo Y >/proc/fs/nfsd/v4_end_grace || true
   start_agent
   mount_export 4.2 "$transport" "$options"
   set_read_ahead "$read_ahead"
-  # An open waits for the end of any grace period.
-  touch $MOUNT/ready && rm $MOUNT/ready
 }
 
 uproot() {

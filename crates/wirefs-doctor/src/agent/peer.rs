@@ -20,10 +20,9 @@ use super::protocol::{self, CONTROL_BYTES_LIMIT, Description, Request};
 use crate::report::{Direction, Shape, Transport};
 use crate::{Error, Result, wire};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// Enough for the longest disk load, with the filling of its file.
 const REPLY_LIMIT: Duration = Duration::from_secs(90);
-const PINGS: usize = 10;
 const HEAD_BYTES: usize = 64;
 
 pub struct Peer {
@@ -41,7 +40,8 @@ impl Peer {
         let pool = wire::pool();
         let control = runtime.block_on(within(CONNECT_LIMIT, Connection::tcp(address, &pool)));
         let control = control.map_err(failed)?;
-        let greeted = runtime.block_on(within(CONNECT_LIMIT, ping(&control)));
+        let greeted =
+            runtime.block_on(within(CONNECT_LIMIT, call(&control, request_of(protocol::NULL))));
         greeted.map_err(failed)?;
         let (description, loaded) = Default::default();
         let mut peer = Self { address, description, control, loaded, pool, runtime };
@@ -66,15 +66,6 @@ impl Peer {
         let answer: std::result::Result<T, String> =
             serde_json::from_slice(text.map_err(failed)?).map_err(failed)?;
         answer.map_err(Error::Failed)
-    }
-
-    /// The quickest of several empty calls.
-    pub fn round_trip(&self) -> Result<Duration> {
-        (0..PINGS).try_fold(Duration::MAX, |quickest, _| {
-            let start = Instant::now();
-            self.runtime.block_on(within(REPLY_LIMIT, ping(&self.control))).map_err(failed)?;
-            Ok(quickest.min(start.elapsed()))
-        })
     }
 
     pub fn offers(&self, transport: Transport) -> bool {
@@ -195,10 +186,6 @@ fn request_of(procedure: u32) -> client::Request {
     let mut head = Vec::with_capacity(HEAD_BYTES);
     Encoder::new(&mut head).put(&CallHeader { xid, program, version, procedure, credential });
     client::Request { head, data: None, sink: None, most_reply_bytes: HEAD_BYTES }
-}
-
-async fn ping(connection: &Connection) -> io::Result<client::Response> {
-    call(connection, request_of(protocol::NULL)).await
 }
 
 async fn call(connection: &Connection, request: client::Request) -> io::Result<client::Response> {

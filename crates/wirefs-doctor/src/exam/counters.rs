@@ -1,6 +1,7 @@
 //! Reads the kernels' counters under chosen loads. On a noisy machine they say more than speeds.
 
-use std::time::Instant;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
 
 use super::Exam;
 use super::probe::{Probe, Way};
@@ -13,11 +14,13 @@ use crate::units::KIB;
 
 /// Small enough that no link fills, and deep enough to use up a default session's slots.
 pub const SMALL_READS: Shape = Shape { block_bytes: 64 * KIB, streams: 1, depth: 64 };
+const NFS_PORT: u16 = 2049;
+const HANDSHAKES: usize = 10;
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(2);
 
 impl Exam<'_> {
     pub(super) fn count(&mut self) -> Result<()> {
-        let round_trip = self.peers.first().and_then(|peer| peer.round_trip().ok());
-        self.report.counters.round_trip_seconds = round_trip.map(|time| time.as_secs_f64());
+        self.report.counters.round_trip_seconds = self.round_trip().map(|time| time.as_secs_f64());
         if let Some(way) = self.users_way() {
             let watched = self.watch_hosts(way);
             self.excuse("how busy the hosts are", watched)?;
@@ -27,6 +30,19 @@ impl Exam<'_> {
             self.excuse("the mount's calls", counted)?;
         }
         Ok(())
+    }
+
+    /// The quickest of several TCP handshakes, which the far kernel answers however busy it is.
+    fn round_trip(&self) -> Option<Duration> {
+        let nfs = self.subject.as_ref().and_then(|subject| {
+            Some(SocketAddr::new(subject.server?, subject.url.as_ref()?.port.unwrap_or(NFS_PORT)))
+        });
+        let address = self.peers.first().map(|peer| peer.address).or(nfs)?;
+        let handshake = |_| {
+            let start = Instant::now();
+            TcpStream::connect_timeout(&address, HANDSHAKE_LIMIT).ok().map(|_| start.elapsed())
+        };
+        (0..HANDSHAKES).map_while(handshake).min()
     }
 
     pub(super) fn mount_stats(&self) -> Option<MountStats> {

@@ -96,7 +96,7 @@ pub struct Cpu {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counters {
-    /// The quickest of several empty calls.
+    /// The quickest of several TCP handshakes.
     pub round_trip_seconds: Option<f64>,
     /// Under many small reads, the mean number of the mount's calls that had been sent.
     pub calls_in_flight: Option<f64>,

@@ -149,7 +149,7 @@ fn narrow(report: &Report) -> Option<Finding> {
 fn distant(report: &Report) -> Option<Finding> {
     let seconds = report.counters.round_trip_seconds.filter(|time| *time >= DISTANT_SECONDS)?;
     let evidence = format!(
-        "An empty call takes {:.1} ms, so a program that waits for each call makes at most {:.0} \
+        "A round trip takes {:.1} ms, so a program that waits for each call makes at most {:.0} \
          a second.",
         seconds * 1e3,
         1.0 / seconds
