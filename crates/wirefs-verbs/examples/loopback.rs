@@ -18,7 +18,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SIZES: Sizes =
     Sizes { receives: 2, receive_bytes: 1024, sends: 1, send_bytes: 1024, send_queue: 3 };
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(40);
 const BYTES: usize = 1 << 20;
 const TRAFFIC_CLASS: u8 = 104;
 

@@ -122,6 +122,7 @@ fn warn_of_refusal(address: SocketAddr, error: &io::Error) {
 }
 
 impl<S: Service> Server<S> {
+    /// Call this before any connection is served, from a thread that has kept its credentials.
     pub fn accept_rdma(&self, listener: Listener) {
         if let Some(bytes) = memlock::limit_bytes()
             && bytes < 2 * self.budget().limit_bytes()
@@ -131,6 +132,11 @@ impl<S: Service> Server<S> {
                 bytes >> 20,
                 memlock::REMEDY
             );
+        }
+        // The kernel takes RDMA commands only under the very credentials that opened the device.
+        // A thread that has once changed its own cannot get those back.
+        for index in 0..self.counters().len() {
+            self.loops.run_on(index, |_| wirefs_sys::files::keep_credentials());
         }
         let loops = self.loops.clone();
         self.loops.run_on(0, move |_| {
