@@ -50,7 +50,7 @@ def client(rig: Rig) -> list[Table]:
     ratios = [("root", "ceiling"), ("user", "ceiling")]
     speed = Table("client: operations per second, both ends as root and as a user", ratios)
     cost = Table("client: CPU, in µs per operation, as root")
-    # The ceiling never syncs. Our client commits as it goes, which async makes as cheap.
+    # The ceiling never syncs, and under async neither does our client's rare COMMIT.
     with rig.wirefs_server("async") as root, rig.wirefs_server("async", as_nobody=True) as user:
         for load in [load for load in LOADS if rig.wants(load)] * rig.rounds:
             speed.add(str(load), "ceiling", ceiling(rig, load))
@@ -90,6 +90,7 @@ def metadata(rig: Rig) -> list[Table]:
     # Ganesha's VFS back end replies without syncing the folder, as an async export does.
     title = "metadata: files per second (wirefs async is as durable as Ganesha; sync is more so)"
     table = Table(title, [("async", "Ganesha")])
+    cost = Table("metadata: the server's CPU, in µs per file", table.ratios)
     with rig.ganesha() as ganesha, rig.wirefs_server("async") as lax, rig.wirefs_server() as strict:
         groups = [(1, "1 client"), (8, "8 clients")]
         for clients, label in [group for group in groups if rig.wants(group[1])] * rig.rounds:
@@ -97,9 +98,12 @@ def metadata(rig: Rig) -> list[Table]:
                 folders = [Path(tempfile.mkdtemp(dir=rig.export)) for _ in range(clients)]
                 os.sync()
                 for action in ["create", "stat", "list", "delete"]:
+                    before = server.cpu_seconds()
                     rate = names_per_second(rig, server, folders, action)
                     table.add(f"{action}, {label}", name, rate)
-    return [table]
+                    used = server.cpu_seconds() - before
+                    cost.add(f"{action}, {label}", name, 1e6 * used / METADATA_FILES)
+    return [table, cost]
 
 
 def disk(rig: Rig) -> list[Table]:

@@ -96,7 +96,9 @@ pub(crate) trait Engine {
 pub(crate) enum Purpose {
     /// Names and attributes, for which one connection is enough.
     Housekeeping,
-    Load,
+    Load {
+        block_bytes: u64,
+    },
 }
 
 /// Opens the target's folder. The name is that of the target within it, if the target is a file.

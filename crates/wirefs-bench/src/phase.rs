@@ -55,7 +55,8 @@ pub(crate) fn together<Item: Send, Output: Send>(
 
 pub(crate) fn run(target: &Target, tasks: &[Task], control: &Control) -> Result<Vec<Finished>> {
     together(tasks, &control.halt, |task, line| {
-        let (folder, _) = folder::open(target, Purpose::Load)?;
+        let (folder, _) =
+            folder::open(target, Purpose::Load { block_bytes: task.workload.block_bytes })?;
         let engine = folder.engine(*task)?;
         line.wait();
         let start = Instant::now() + task.workload.start_delay;

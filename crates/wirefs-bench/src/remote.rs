@@ -21,6 +21,10 @@ use crate::usage::Crew;
 /// How long a stopped run, or a farewell, waits for a server that may be dead.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A job syncs when it says so. All its writes share one buffer, so one that the client keeps for a
+/// later commit costs only an entry in a log.
+const MAX_UNCOMMITTED_WRITES: usize = 1 << 20;
+
 /// A session of its own, on a runtime of its own, so that streams share nothing.
 struct RemoteFolder {
     client: Client,
@@ -34,7 +38,10 @@ struct RemoteFolder {
 
 pub(crate) fn open(text: &str, purpose: Purpose) -> Result<(Box<dyn Folder>, Option<PathBuf>)> {
     let mut url = text.parse::<Url>().map_err(|error| Error::Usage(error.to_string()))?;
-    if purpose == Purpose::Housekeeping {
+    if let Purpose::Load { block_bytes } = purpose {
+        let write_bytes = Buffer::MAX_LEN.min(block_bytes as usize).next_multiple_of(4096);
+        url.uncommitted.get_or_insert(write_bytes.saturating_mul(MAX_UNCOMMITTED_WRITES));
+    } else {
         url.nconnect = None;
         url.rails.clear();
     }
@@ -148,8 +155,8 @@ impl Folder for RemoteFolder {
             let lengths = workload.block_parts(Buffer::MAX_LEN).filter(|_| is_used);
             lengths.map(buffer).collect::<Result<Vec<_>>>()
         };
-        let (reads, writes) = (workload.pattern.reads(), workload.pattern.writes());
-        let lane = |_| Ok(Lane { sink: block(reads)?, source: block(writes)? });
+        let source = block(workload.pattern.writes())?;
+        let lane = |_| Ok(Lane { sink: block(workload.pattern.reads())?, source: source.clone() });
         let lanes = (0..workload.depth).map(lane).collect::<Result<_>>()?;
         Ok(Box::new(RemoteEngine { folder: self, task, file, lanes }))
     }
@@ -165,7 +172,7 @@ struct RemoteEngine<'a> {
 /// One operation after another. It is spawned once, and keeps its buffers.
 struct Lane {
     sink: Vec<Buffer>,
-    /// Never changed, so the client can keep it until the server commits without a copy.
+    /// Never changed, so the lanes share it, and the client needs no copy to keep until a commit.
     source: Vec<Buffer>,
 }
 
