@@ -22,6 +22,18 @@ stop_agent() {
   wait "$AGENT_PID" || fail "the agent exited with status $? on SIGTERM"
 }
 
+# The server starts once, and each later file system takes the place of the last.
+share_export() {
+  if [[ ${KERNEL_DAEMONS[*]-} ]]; then
+    mount --bind $EXPORT /run/lab/root$EXPORT
+    exportfs -f
+  else
+    start_kernel_server
+    echo Y >/proc/fs/nfsd/v4_end_grace || true
+  fi
+}
+unshare_export() { exportfs -f && umount /run/lab/root$EXPORT; }
+
 set_read_ahead() { echo "$1" >"/sys/class/bdi/$(mountpoint --fs-devno $MOUNT)/read_ahead_kb"; }
 
 # Leaves a server, its agent, and a mount at $MOUNT that is healthy but for the fault.
@@ -45,10 +57,8 @@ plant() { # FAULT STRENGTH
     *) fail "there is no fault named $1" ;;
   esac
   echo "$slots" >/sys/module/nfs/parameters/max_session_slots
-  start_kernel_server
+  share_export
   echo "$threads" >/proc/fs/nfsd/threads
-  # No client is left to reclaim anything.
-  echo Y >/proc/fs/nfsd/v4_end_grace || true
   start_agent
   mount_export 4.2 "$transport" "$options"
   set_read_ahead "$read_ahead"
@@ -58,8 +68,8 @@ uproot() {
   umount $MOUNT
   stop_agent
   expect "what was left in the export" "$(find $EXPORT -type f)" ""
-  stop_kernel_server
-  umount $EXPORT
+  wait_until 30 unshare_export
+  wait_until 30 umount $EXPORT
   tc qdisc del dev lo root 2>/dev/null || true
   if [[ -e /dev/nullb0 ]]; then wait_until 10 rmmod null_blk; fi
 }

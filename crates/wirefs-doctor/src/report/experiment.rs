@@ -66,6 +66,10 @@ impl Experiment {
         median(self.gains())
     }
 
+    pub fn least_gain(&self) -> f64 {
+        self.gains().reduce(f64::min).unwrap_or(0.0)
+    }
+
     /// Whether the gain is large, and at least three pairs in four agree.
     pub fn is_confirmed(&self) -> bool {
         let (pairs, against) = (self.gains().count(), self.gains().filter(|g| *g < PAIR_GAIN));

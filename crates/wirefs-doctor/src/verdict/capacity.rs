@@ -131,7 +131,7 @@ fn below_its_rate(report: &Report) -> Option<Finding> {
 
 /// The target fills the wire, and both the hosts and the storage could do far more.
 fn narrow(report: &Report) -> Option<Finding> {
-    let path = report.experiment(Change::Path).filter(|path| path.is_confirmed())?;
+    let path = report.experiment(Change::Path).filter(|path| path.least_gain() >= WORTHWHILE)?;
     let (wire, got) = (path.before.rate(), achieved(report, Direction::Read)?);
     let disk = report.rate(Layer::Disk, Direction::Read);
     let storage_gain = disk.map_or(f64::INFINITY, |disk| disk / wire);

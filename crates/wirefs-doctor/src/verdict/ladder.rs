@@ -73,8 +73,12 @@ pub fn verdict(report: &Report) -> Verdict {
         Some(noise) => Some(format!("Noise is \u{b1}{}.", percent(noise))),
         None => was_loaded.then(|| "Noise is unknown: --time allowed one sample of each.".into()),
     });
-    if report.findings.iter().all(|finding| finding.severity > Severity::Limit) {
-        summary.push("The doctor found nothing wrong.".into());
+    match report.findings.first().map(|gravest| gravest.severity) {
+        Some(Severity::Fault | Severity::Limit) => {}
+        Some(Severity::Advice) => {
+            summary.push("Nothing is wrong, but there is speed to gain.".into())
+        }
+        Some(Severity::Note) | None => summary.push("The doctor found nothing wrong.".into()),
     }
     let losing =
         |(rung, figure): (&Rung, &Figure)| (figure.share? < HEALTHY_SHARE).then_some(rung.layer);

@@ -56,7 +56,8 @@ pub fn few_slots(report: &Report) -> Option<Slots> {
 pub fn busy_threads(report: &Report) -> Option<u32> {
     let threads = u32::try_from(report.server()?.number("nfsd.threads")?).ok()?;
     let is_nfs = report.mount.as_ref().is_none_or(|mount| mount.is_nfs());
-    let least_share = if threads < DEFAULT_THREADS { 0.3 } else { 0.6 };
+    // The time includes the pauses between passes, when every thread is idle.
+    let least_share = if threads < DEFAULT_THREADS { 0.1 } else { 0.5 };
     (is_nfs && threads > 0 && report.counters.server_threads_busy? >= least_share)
         .then_some(threads)
 }
