@@ -80,7 +80,7 @@ start_kernel_server() {
   mkdir -p /run/rpcbind
   rpcbind -f &
   KERNEL_DAEMONS=($!)
-  wait_until 10 rpcinfo -p &>/dev/null
+  wait_until 30 timeout 3 rpcinfo -p >/dev/null
   # The pseudo-root cannot cross the overlay, so a tmpfs that holds the same path stands for it.
   mkdir -p /run/lab/root$EXPORT
   mount --bind $EXPORT /run/lab/root$EXPORT
@@ -92,7 +92,7 @@ start_kernel_server() {
   KERNEL_DAEMONS+=($!)
   echo $((1 << 20)) >/proc/fs/nfsd/max_block_size
   rpc.nfsd --rdma=20049 --grace-time 10 8
-  wait_until 10 showmount --exports localhost &>/dev/null
+  wait_until 30 timeout 5 showmount --exports localhost >/dev/null
 }
 
 stop_kernel_server() {
