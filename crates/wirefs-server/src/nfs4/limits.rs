@@ -1,5 +1,7 @@
 //! The limit on everything that an NFSv4 client can make the server keep or do.
 
+use std::time::Duration;
+
 use wirefs_sys::buffer::{MAX_PAYLOAD_BYTES, PAGE_BYTES};
 
 pub const MAX_CLIENTS: usize = 32_768;
@@ -26,6 +28,9 @@ pub const MAX_OPENS_PER_CLIENT: usize = 1 << 20;
 pub const MAX_LOCKS: usize = 1 << 20;
 pub const MAX_LOCKS_PER_CLIENT: usize = 1 << 17;
 pub const MAX_LOCKS_PER_FILE: usize = 1 << 16;
+/// How many LOCKs may keep a worker waiting for a holder at once, and for how long each.
+pub const MAX_WAITING_LOCKS: usize = 16;
+pub const MAX_LOCK_WAIT: Duration = Duration::from_secs(1);
 
 /// How many sessions, and how many stateids, each thread remembers.
 pub const MAX_REMEMBERED_PER_THREAD: usize = 8192;

@@ -27,8 +27,9 @@ use wirefs_sys::sync::SharedMutex;
 
 pub(crate) use compound::{Arrived, Progress};
 pub(crate) use local::Local;
-pub use report::{ClientReport, Counts, LockReport};
+pub(crate) use report::ClientReport;
 use state::client_list::ClientList;
+use state::file_locks::Tally;
 use state::opens::{LockStake, Opens};
 use state::{State, Unsettled};
 
@@ -59,6 +60,8 @@ struct Shared {
     /// Never held while waiting. Taken after `client_list` and after a file's locks.
     state: SharedMutex<State>,
     client_list: SharedMutex<ClientList>,
+    /// Cloned by each LOCK while it waits.
+    waiting_locks: Tally,
 }
 
 impl Nfs4 {
@@ -86,6 +89,7 @@ impl Nfs4 {
             shared: Shared {
                 state: SharedMutex::new(state),
                 client_list: SharedMutex::new(client_list),
+                waiting_locks: Tally::default(),
             },
         })
     }
@@ -95,6 +99,7 @@ impl Nfs4 {
     pub fn tick(&self, now: Instant) -> Option<Instant> {
         let next = self.state().tick(now);
         self.settle();
+        self.state().opens.shrink();
         next
     }
 

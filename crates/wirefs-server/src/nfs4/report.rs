@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
 use super::Nfs4;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientReport {
     pub id: u64,
     /// Printable ASCII.
@@ -21,7 +19,7 @@ pub struct ClientReport {
     pub locks: Vec<LockReport>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockReport {
     /// Printable ASCII.
     pub owner: String,
@@ -33,7 +31,7 @@ pub struct LockReport {
     pub last: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub clients: usize,
     pub sessions: usize,

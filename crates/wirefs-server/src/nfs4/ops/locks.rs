@@ -1,7 +1,10 @@
 //! LOCK, LOCKT and LOCKU (RFC 8881 §18.10 to §18.12).
 //!
-//! They run on a worker, which holds the file's locks while it asks the kernel. A refused lock is
-//! not queued: its client asks again.
+//! They run on a worker, which holds the file's locks while it asks the kernel. A client that is
+//! refused asks again, Linux a second later at the soonest. So a blocking lock first waits here a
+//! little, which keeps short critical sections quick.
+
+use std::time::Instant;
 
 use wirefs_proto::nfs4::{
     LockArgs, LockDenied, LockTestArgs, LockType, Locker, StateOwner, Status, UnlockArgs, share,
@@ -9,8 +12,8 @@ use wirefs_proto::nfs4::{
 
 use super::stateids::regular;
 use crate::nfs4::compound::Compound;
-use crate::nfs4::limits::MAX_LOCKS_PER_FILE;
-use crate::nfs4::state::file_locks::{FileLocks, Obstacle};
+use crate::nfs4::limits::{MAX_LOCK_WAIT, MAX_LOCKS_PER_FILE, MAX_WAITING_LOCKS};
+use crate::nfs4::state::file_locks::{FileLocks, Obstacle, Tally};
 use crate::nfs4::state::lock_table::{Lock, Range};
 use crate::nfs4::state::opens::LockStake;
 use crate::nfs4::state::ticket::StateKey;
@@ -39,10 +42,15 @@ impl Compound<'_, '_> {
         let mut locks = stake.locks.lock();
         self.check_lock_limits(&locks)?;
         let wanted = Lock { owner: stake.owner.clone(), range, exclusive };
-        match locks.lock(&self.caller.on(&file)?, &file, wanted)? {
-            Some(_) if args.reclaim => return fail(Status::ReclaimConflict),
-            Some(obstacle) => return self.deny(&obstacle),
-            None => {}
+        let (waiting, deadline) =
+            (self.place_in_line(args.lock_type), Instant::now() + MAX_LOCK_WAIT);
+        while let Some(obstacle) = locks.lock(&self.caller.on(&file)?, &file, wanted.clone())? {
+            if args.reclaim {
+                return fail(Status::ReclaimConflict);
+            } else if waiting.is_none() || Instant::now() >= deadline {
+                return self.deny(&obstacle);
+            }
+            locks = FileLocks::await_release(locks);
         }
         let advanced = self.nfs4.state().opens.advance_locker(open, &stake);
         if advanced.is_err() {
@@ -51,6 +59,13 @@ impl Compound<'_, '_> {
         }
         self.put_stateid(advanced?);
         Ok(())
+    }
+
+    /// `None` if the lock is not to wait.
+    fn place_in_line(&self, lock_type: LockType) -> Option<Tally> {
+        let blocks = matches!(lock_type, LockType::ReadWaiting | LockType::WriteWaiting);
+        let place = blocks.then(|| self.nfs4.shared.waiting_locks.clone());
+        place.filter(|place| place.clones() <= MAX_WAITING_LOCKS)
     }
 
     /// The open under which a lock is asked for, and its owner's stake in the file.

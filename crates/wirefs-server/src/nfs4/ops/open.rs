@@ -7,7 +7,7 @@ use wirefs_proto::nfs4::{
 use wirefs_store::{CreateMode, Errno, Error, Handle, NewAttributes};
 
 use super::stateids::regular;
-use crate::nfs4::attributes::{self, change_info};
+use crate::nfs4::attributes::{self, Facts, change_info};
 use crate::nfs4::compound::{Compound, Position};
 use crate::nfs4::namespace::{Node, name_symlink};
 use crate::nfs4::state::State;
@@ -116,9 +116,7 @@ impl Compound<'_, '_> {
     fn claim(&mut self, node: Node, args: &OpenArgs<'_>) -> Result<Claimed> {
         match (args.claim, &args.create) {
             (Claim::Name { name }, Some(how)) => self.create_file(name, how),
-            (Claim::Name { name }, None) => {
-                Claimed::existing(self.caller.lookup(node, name)?, NO_CHANGE)
-            }
+            (Claim::Name { name }, None) => self.find_file(node, name),
             (Claim::Handle, Some(_)) => fail(Status::Inval),
             (Claim::Handle | Claim::Previous { .. }, _) => Claimed::existing(node, NO_CHANGE),
             (Claim::DelegatedName { .. } | Claim::DelegatedHandle { .. }, _) => {
@@ -126,6 +124,12 @@ impl Compound<'_, '_> {
             }
             _ => fail(Status::NotSupp),
         }
+    }
+
+    fn find_file(&mut self, folder: Node, name: &[u8]) -> Result<Claimed> {
+        let found = self.caller.lookup(folder, name)?;
+        let change = Facts::of(folder, Bitmap::EMPTY, &mut self.caller, self.nfs4)?.file.change;
+        Claimed::existing(found, ChangeInfo { atomic: false, before: change, after: change })
     }
 
     fn create_file(&mut self, name: &[u8], how: &CreateHow<'_>) -> Result<Claimed> {
@@ -148,9 +152,9 @@ impl Compound<'_, '_> {
         let made = match self.caller.on(&folder)?.create(&folder, name, mode, &new) {
             // O_CREAT of a file that exists changes nothing, so it works in a read-only export.
             Err(Error::Os(Errno::ROFS)) if mode == CreateMode::Unchecked && !truncate => {
-                return match self.caller.lookup(Node::Real(folder), name) {
+                return match self.find_file(Node::Real(folder), name) {
                     Err(Stop::Fail(Status::NoEnt)) => fail(Status::Rofs),
-                    found => Claimed::existing(found?, NO_CHANGE),
+                    found => found,
                 };
             }
             made => made.map_err(name_symlink)?,

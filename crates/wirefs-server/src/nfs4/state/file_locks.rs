@@ -3,7 +3,8 @@
 //! One descriptor holds the union of all the table's locks, however many owners there are. The
 //! file system may be slow to answer, so only workers come here.
 
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use wirefs_store::{Conflict, Context, Handle, LockFile, LockKind};
 
@@ -11,6 +12,8 @@ use super::lock_table::{Lock, LockTable, Range};
 
 /// The last byte that the kernel can lock. Locks beyond it exist only in the table.
 const LAST_LOCAL_BYTE: u64 = i64::MAX as u64;
+/// A local process does not say when it lets go, so those who wait ask again this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Counts its own clones.
 #[derive(Clone, Debug, Default)]
@@ -44,11 +47,18 @@ pub struct FileLocks {
     table: LockTable<LockOwner>,
     /// Open while the table has a lock.
     mirror: Option<LockFile>,
+    released: Arc<Condvar>,
 }
 
 impl FileLocks {
     pub fn table(&self) -> &LockTable<LockOwner> {
         &self.table
+    }
+
+    /// Lets others at the locks, until it is worth asking again.
+    pub fn await_release(locks: MutexGuard<'_, Self>) -> MutexGuard<'_, Self> {
+        let released = locks.released.clone();
+        released.wait_timeout(locks, POLL_INTERVAL).unwrap_or_else(PoisonError::into_inner).0
     }
 
     pub fn test(
@@ -79,6 +89,7 @@ impl FileLocks {
 
     pub fn unlock(&mut self, owner: &LockOwner, range: Range) -> wirefs_store::Result<()> {
         self.table.remove(owner, range);
+        self.released.notify_all();
         self.close_if_empty();
         let Some(mirror) = &self.mirror else { return Ok(()) };
         // What others still hold in the range is shared, as the kernel has it already.

@@ -249,6 +249,16 @@ impl Opens {
         files.collect::<HashMap<_, _>>().into_values().collect()
     }
 
+    /// Gives memory back after a burst of opens.
+    pub fn shrink(&mut self) {
+        self.opens.shrink_to(4 * self.opens.len());
+        self.lockers.shrink_to(4 * self.lockers.len());
+        self.files.shrink_to(4 * self.files.len());
+        for Holdings { opens, .. } in self.clients.values_mut() {
+            opens.shrink_to(4 * opens.len());
+        }
+    }
+
     fn set_share(&mut self, key: &StateKey, new: Share) {
         let Some(open) = self.opens.get_mut(key) else { return };
         let old = Share { access: open.ticket.access(), deny: open.deny };

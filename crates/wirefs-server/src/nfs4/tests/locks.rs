@@ -1,7 +1,7 @@
 use wirefs_store::{Context, Identity, LockFile, LockKind, Options, Store};
 use wirefs_sys::Patience;
 
-use super::site::LockType::{Read, Write};
+use super::site::LockType::{Read, Write, WriteWaiting};
 use super::site::*;
 
 fn obstacle(answer: &Answer) -> (u64, u64, u64, LockType) {
@@ -112,6 +112,26 @@ fn locks_conflict_with_local_ones_both_ways() {
     assert_eq!([0, 9, 10, 29].map(is_free), [true, true, false, false]);
     assert!(site.nfs4.evict(other.client_id));
     assert!(is_free(10));
+}
+
+#[test]
+fn a_blocking_lock_waits_for_a_holder_but_not_for_ever() {
+    let site = Site::new();
+    let (host, other) = (site.mount(1), site.mount(2));
+    let (mine, theirs) = (host.file("f"), other.file("f"));
+    host.lock(&mine, Write, 0, 1).get::<Stateid>();
+    assert_eq!(other.lock(&theirs, WriteWaiting, 0, 1).status(), Status::Denied);
+
+    let (nfs4, holder) = (&site.nfs4, host.client_id);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while nfs4.shared.waiting_locks.clones() == 0 {
+                std::thread::yield_now();
+            }
+            nfs4.evict(holder)
+        });
+        while other.lock(&theirs, WriteWaiting, 0, 1).status() != Status::Ok {}
+    });
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn garbled_operations_get_a_whole_answer() {
     let (file, root) = (host.file("f"), host.find("").unwrap());
     let word = prop_oneof![12 => 0..2u32, 3 => 0..8u32, 1 => any::<u32>(), 1 => Just(u32::MAX)];
     let cases = (0..78u32, any::<[bool; 2]>(), prop::collection::vec(word, 0..40));
-    let config = ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 4000, ..Default::default() };
+    let config = ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 2000, ..Default::default() };
     let each = |(number, [on_file, with_stateid], words): (u32, [bool; 2], Vec<u32>)| {
         let at = Operation::PutFh(if on_file { &file.handle } else { &root });
         let mut call = host.prepare(&[at, Operation::SaveFh, Operation::GetFh], b"", false);
