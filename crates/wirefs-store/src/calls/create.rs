@@ -17,6 +17,9 @@ use crate::{
     Stability, Time,
 };
 
+/// How often a name is tried that exists when we create it and is gone when we look.
+const MAX_CREATE_TRIES: usize = 16;
+
 /// What to do about a name that exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CreateMode {
@@ -83,7 +86,7 @@ impl Context<'_> {
         }
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
         let permissions = initial_mode(&addition, 0o600);
-        loop {
+        for _ in 0..MAX_CREATE_TRIES {
             let made = self.check_writable().and_then(|()| {
                 let _acting = self.act_as_caller()?;
                 Ok(fs::openat(&folder, addition.name.text(), flags, permissions)?)
@@ -100,11 +103,8 @@ impl Context<'_> {
                 Err(Error::Os(Errno::NOENT)) => return Err(refusal),
                 Err(error) => return Err(error),
             }
-            self.leave_loop_if(true)?;
-            if mode != CreateMode::Unchecked {
-                return Err(refusal);
-            }
         }
+        Err(Errno::EXIST.into())
     }
 
     fn meet_existing(

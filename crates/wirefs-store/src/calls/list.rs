@@ -3,15 +3,15 @@
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::{self, AtFlags, OFlags, RawDir, SeekFrom};
+use rustix::fs::{self, Access, AtFlags, OFlags, RawDir, SeekFrom};
+use wirefs_sys::files::may_access;
 
 use crate::attributes::stat_at;
 use crate::files::identify::Sighting;
 use crate::files::name::{Name, is_dots};
 use crate::files::traits::Medium;
-use crate::identity::Acting;
 use crate::open::node::Node;
 use crate::{Attributes, Context, Errno, Error, Found, Handle, Result};
 
@@ -64,12 +64,16 @@ impl Context<'_> {
         self.leave_loop_if(folder.medium() != Medium::Memory)?;
         self.leave_loop_if(details && !self.store().names_are_in_memory(&folder.volume))?;
         let attributes = self.describe(&folder)?;
-        let mut acting = Some(self.act_as_caller()?);
+        let acting = self.act_as_caller()?;
         let reader =
             self.store().descriptors.reopen(&folder, OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let may_search = details.then(|| may_access(folder.as_fd(), Access::EXEC_OK));
+        drop(acting);
         let (mut listed_any, mut gave_up) = (false, false);
         let mut visit = |raw: RawEntry<'_>| {
-            let details = details.then(|| self.details(&folder, raw.name, &mut acting));
+            let details = may_search.map(|allowed| {
+                allowed.map_err(Error::from).and_then(|()| self.details(&folder, raw.name))
+            });
             let fileid = match details {
                 Some(Err(Error::Os(Errno::NOENT))) => return ControlFlow::Continue(()),
                 Some(Err(Error::WouldBlock)) => {
@@ -96,16 +100,15 @@ impl Context<'_> {
     }
 
     /// Opens nothing but a mount point, so that a long listing does not flush the cache.
-    fn details(&self, folder: &Node, name: &CStr, acting: &mut Option<Acting>) -> Result<Found> {
-        if acting.is_none() {
-            *acting = Some(self.act_as_caller()?);
-        }
-        // On a loop, this must not ask a network file system that is mounted here.
-        let local = folder.medium() != Medium::Remote;
-        let flags = if local { AtFlags::STATX_DONT_SYNC } else { AtFlags::empty() };
-        let status = stat_at(folder, name, flags)?;
+    fn details(&self, folder: &Node, name: &CStr) -> Result<Found> {
+        let status = if folder.medium() == Medium::Remote {
+            let _acting = self.act_as_caller()?;
+            stat_at(folder, name, AtFlags::empty())?
+        } else {
+            // On a loop, this must not ask a network file system that is mounted here.
+            stat_at(folder, name, AtFlags::STATX_DONT_SYNC)?
+        };
         if !folder.volume.place.holds(&status) {
-            *acting = None;
             return self.look_in(folder, &Name::new(name.to_bytes())?);
         }
         let handle = self.identify(Sighting::in_folder(folder, name, &status))?;

@@ -19,7 +19,7 @@ use crate::state::Purpose;
 use crate::{Attributes, Change, Context, Handle, Result};
 
 /// The most names sorted at once. A larger folder is read once for each such window.
-const MAX_WINDOW_NAMES: usize = if cfg!(test) { 64 } else { 128 << 10 };
+const MAX_WINDOW_NAMES: usize = 128 << 10;
 /// The most windows kept, and the most names in them all.
 const MAX_WINDOWS: usize = 256;
 const MAX_KEPT_NAMES: usize = 4 * MAX_WINDOW_NAMES;

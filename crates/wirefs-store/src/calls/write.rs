@@ -6,6 +6,7 @@ use crate::files::traits::Medium;
 use crate::identity::Acting;
 use crate::open::cache::{Authorised, View};
 use crate::open::node::{Direction, Node};
+use crate::open::parallel::MIN_PARALLEL_BYTES;
 use crate::{Attributes, Context, Errno, Error, Handle, Result};
 
 /// What a write has made safe from a crash.
@@ -52,6 +53,9 @@ impl Context<'_> {
         let (verifier, mark) = (self.store().verifier.get(), node.syncs.mark());
         let count = match data {
             [] => 0,
+            _ if data.len() >= MIN_PARALLEL_BYTES && node.medium() == Medium::Memory => {
+                self.change_data(node, || self.write_in_parallel(&view, offset, data))?
+            }
             _ => self.change_data(node, || write_all(&view, offset, data))?,
         };
         if stability == Stability::Unstable
@@ -117,7 +121,7 @@ pub(super) fn check_range(offset: u64, length: u64) -> Result<()> {
     }
 }
 
-pub(super) fn write_all(file: &View, offset: u64, data: &[u8]) -> Result<usize> {
+pub(crate) fn write_all(file: &View, offset: u64, data: &[u8]) -> Result<usize> {
     let mut count = 0;
     while count < data.len() {
         match pwrite(file, &data[count..], offset + count as u64) {

@@ -186,3 +186,43 @@ impl Seal {
         self.key.hash(Purpose::Handle, self.root_fileid, bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Clients keep handles for ever, so these must never change.
+    #[test]
+    fn handles_of_version_1_keep_their_bytes_and_their_meaning() {
+        let seal = Seal { key: Key(*b"0123456789abcdef"), export: ExportId(0xe1), root_fileid: 2 };
+        for (kind, proof, stored) in [
+            (
+                Kind::Directory,
+                Proof::Root,
+                "0101e100000000000000050000004d0000000000000020e44fcc44369ab2",
+            ),
+            (
+                Kind::Regular,
+                Proof::Kernel(1, b"12345678"),
+                "0110e100000000000000050000004d00000000000000013132333435363738f523fa9d4cc0fa10",
+            ),
+            (
+                Kind::Symlink,
+                Proof::Digest(0xd1),
+                "0122e100000000000000050000004d00000000000000d100000000000000ca0c19214f5504b5",
+            ),
+            (
+                Kind::Fifo,
+                Proof::Generation(9),
+                "0136e100000000000000050000004d000000000000000900000009b0b91abf31c3ba",
+            ),
+        ] {
+            let made = seal.make(5, 77, kind, proof);
+            assert_eq!(format!("{made:?}"), stored);
+            let read = Handle::from_bytes(made.as_bytes()).unwrap();
+            assert!(seal.is_on(&read));
+            assert_eq!((read.volume(), read.fileid(), read.fsid()), (5, 77, 0xe4));
+            assert_eq!((read.export(), read.kind(), read.proof()), (seal.export, kind, proof));
+        }
+    }
+}

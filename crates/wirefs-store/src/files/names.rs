@@ -186,3 +186,37 @@ fn offset_of((fsid, fileid): FileKey) -> u64 {
 fn find(bucket: &[u8], key: FileKey) -> Option<Row> {
     StoredRow::all_in(bucket).find(|row| row.key() == key).map(|row| row.decode())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_table_of_version_1_is_read_and_a_full_bucket_drops_its_oldest() {
+        let state = tempfile::tempdir().unwrap();
+        let stored = b"\x01\x01\x03\0\0\0\0\0\0\0\x21\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\
+                       \x09\0\0\0\0\0\0\0\x04\0\0\0\x04name";
+        open_private(&state.path().join("names")).unwrap().write_all_at(stored, 5 * 4096).unwrap();
+        let names = Names::open(state.path()).unwrap();
+        let row = Row { parent: 2, name: b"name".to_vec(), modified: 9, generation: 4 };
+        assert_eq!((names.get((3, 33)), names.get((3, 34))), (Some(row), None));
+
+        let long = Row { name: vec![b'x'; 255], ..Row::default() };
+        let keys = (1..=20).map(|lap| (3, 33 + lap * BUCKETS * NEIGHBOURS));
+        for key in keys.clone() {
+            names.update(key, Patience::MayWait, |_| long.clone()).unwrap();
+        }
+        let kept: Vec<_> = keys.map(|key| names.get(key) == Some(long.clone())).collect();
+        assert_eq!(kept, [[false; 7].as_slice(), &[true; 13]].concat());
+    }
+
+    #[test]
+    fn a_damaged_bucket_yields_no_more_than_it_holds() {
+        for byte in 0..=255 {
+            let mut bucket = [byte; BUCKET_BYTES];
+            bucket[..2].copy_from_slice(&[VERSION, 1]);
+            let names: usize = StoredRow::all_in(&bucket).map(|row| row.decode().name.len()).sum();
+            assert!(names < BUCKET_BYTES);
+        }
+    }
+}

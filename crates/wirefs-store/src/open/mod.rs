@@ -4,6 +4,7 @@ pub(crate) mod cache;
 pub(crate) mod descriptor;
 pub(crate) mod node;
 pub(crate) mod nodes;
+pub(crate) mod parallel;
 mod pattern;
 mod streams;
 pub(crate) mod sync;

@@ -10,6 +10,7 @@ use wirefs_sys::sync::SharedMutex;
 use super::cache::Grant;
 use super::descriptor::Descriptor;
 use super::now_ms;
+use super::parallel::Parallel;
 use super::streams::Streams;
 use super::sync::Syncs;
 use crate::attributes::stat;
@@ -57,6 +58,7 @@ pub(crate) struct Node {
     /// Set once it has left the table.
     pub(super) closing: AtomicBool,
     pub(crate) syncs: Syncs,
+    pub(super) parallel: Parallel,
     /// Made once the file's data goes to or from a disk.
     pub(crate) streams: OnceLock<Box<Streams>>,
 }
@@ -78,6 +80,7 @@ impl Node {
             viewed: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             streams: OnceLock::new(),
+            parallel: Parallel::default(),
             syncs: Syncs::new(Arc::clone(&store.verifier)),
         }
     }

@@ -139,7 +139,7 @@ impl Shared {
     pub(crate) fn close_idle(&self) -> bool {
         let (now, mut more) = (now_ms(), false);
         self.close(self.nodes.take_where(|node, held| {
-            let idle = now.saturating_sub(node.last_used_ms()) >= IDLE_MS;
+            let idle = node.is_removed() || now.saturating_sub(node.last_used_ms()) >= IDLE_MS;
             more |= !idle && !held;
             idle && !held
         }));
@@ -155,11 +155,15 @@ impl Context<'_> {
         if share.is_full() {
             // Closing a file can mean syncing it, or freeing its blocks.
             self.leave_loop_if(true)?;
-            let _alone = store.nodes.choosing.lock();
+            let alone = store.nodes.choosing.lock();
             if share.is_full() {
-                store.close(
-                    store.nodes.take_oldest(share.in_use().saturating_sub(share.limit / 4 * 3)),
-                );
+                let excess = share.in_use().saturating_sub(share.limit / 4 * 3);
+                let oldest = store.nodes.take_oldest(excess).into_iter();
+                let (slow, quick) = oldest.partition(|node| node.is_dirty());
+                store.close(quick);
+                // One slow disk must not hold up every call that needs room.
+                drop(alone);
+                store.close(slow);
             }
         }
         Ok(())

@@ -178,3 +178,29 @@ fn locks_exclude_other_holders_and_local_programs() {
         assert_eq!(second.lock(LockKind::Exclusive, 5, 1), Ok(Some(local_lock)));
     }
 }
+
+#[test]
+fn large_writes_from_many_threads_all_land_in_one_file() {
+    const PIECE: usize = (1 << 20) + 3;
+    for mut served in everywhere() {
+        served.options.sync = false;
+        let file = served.put("file", &vec![0; 7 * PIECE]);
+        let write_piece = |number: u8| {
+            let cache = served.store.cache();
+            let context = Context { cache: &cache, ..served.worker() };
+            for round in 0..8 {
+                let (offset, data) =
+                    (u64::from(number) * PIECE as u64, vec![round * 8 + number; PIECE]);
+                assert_eq!(
+                    context.write(&file, offset, &data, Stability::Unstable, false).unwrap().count,
+                    PIECE
+                );
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..8).for_each(|number| drop(scope.spawn(move || write_piece(number))))
+        });
+        let expected = (56..64).map(|byte| vec![byte; PIECE]).collect::<Vec<_>>().concat();
+        assert!(fs::read(served.path("file")).unwrap() == expected);
+    }
+}

@@ -139,3 +139,15 @@ fn a_state_folder_takes_one_server_and_no_damaged_identity() {
     let damaged = Store::open(state.path()).err().unwrap().to_string();
     assert!(damaged.contains("identity file is damaged"), "{damaged}");
 }
+
+#[test]
+fn a_stored_identity_of_version_1_gives_the_same_ids() {
+    let served = in_memory().restart(|_, state| {
+        let stored = b"wirefs identity 1\n0123456789abcdefthe id of server";
+        fs::write(state.join("identity"), stored).unwrap();
+    });
+    assert_eq!(&served.store.server_id(), b"the id of server");
+    let id = |path: &str, fsid| served.store.add_export(path.as_ref(), fsid).unwrap().id();
+    assert_eq!(id("/", Some("7")), ExportId(0xf661_a3be_a008_bab9));
+    assert_eq!(id("/", None), ExportId(0xe97f_d80f_998a_b08b));
+}

@@ -53,6 +53,15 @@ fn modes_hold_for_each_caller_on_one_cached_file() {
         assert_eq!(stranger.lookup(&folder, b"x"), failure(Errno::ACCESS));
         assert_eq!(stranger.remove(&folder, b"x", None), failure(Errno::ACCESS));
         assert_eq!(stranger.list(&folder, 0, false, &mut |_| true), failure(Errno::ACCESS));
+        owner.create(&folder, b"inside", CreateMode::Guarded, &mode(0o644)).unwrap();
+        owner.set_attributes(&folder, &mode(0o744), None).unwrap();
+        let mut details = Vec::new();
+        let mut each = |entry: &Entry<'_>| {
+            details.push(entry.details);
+            true
+        };
+        stranger.list(&folder, 0, true, &mut each).unwrap();
+        assert_eq!(details, [Some(failure(Errno::ACCESS))]);
         assert_eq!(
             owner.make(&folder, b"disk", Special::Block(8, 0), &mode(0o600)),
             failure(Errno::PERM)
