@@ -178,8 +178,9 @@ impl Exam<'_> {
         let far = self.peers.iter().map(|peer| peer.describe().map(|described| described.host));
         let hosts: Vec<Result<Host>> =
             [Ok(self.system.host(None))].into_iter().chain(far).collect();
-        let was_loaded = self.subject.is_some() || !self.peers.is_empty();
-        for (before, after) in self.report.hosts.iter_mut().zip(hosts).filter(|_| was_loaded) {
+        let pairs = self.report.hosts.iter_mut().zip(hosts);
+        let was_loaded = |host: &Host| host.ports.iter().any(|port| port.in_use.is_some());
+        for (before, after) in pairs.filter(|(before, _)| was_loaded(before)) {
             before.keep_growth(&after.unwrap_or_default());
         }
     }

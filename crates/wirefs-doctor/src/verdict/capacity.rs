@@ -44,7 +44,10 @@ pub fn slow_disk(report: &Report) -> Option<Finding> {
         let (rung, figure) =
             [Layer::Mount, Layer::Nfs].into_iter().find_map(|l| report.best(l, direction, None))?;
         let is_held = !figure.cached && figure.bytes_per_second * WORTHWHILE.sqrt() <= free;
-        (is_held && disk * WORTHWHILE <= free).then_some((direction, disk, rung.layer, figure))
+        // Far below the disk's speed, the disk is not what holds it.
+        let is_near = figure.bytes_per_second >= disk * CLOSE;
+        (is_held && is_near && disk * WORTHWHILE <= free)
+            .then_some((direction, disk, rung.layer, figure))
     });
     let slow: Vec<_> = slow.collect();
     let slowest = slow.iter().map(|(_, disk, ..)| *disk).reduce(f64::min)?;
