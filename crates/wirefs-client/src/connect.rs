@@ -18,8 +18,8 @@ use crate::{Buffer, Error, Result, Transport, Url, Version, error, v3, v4};
 
 const TCP_PORT: u16 = 2049;
 const RDMA_PORT: u16 = 20049;
-/// How long RDMA may take to connect when TCP would do.
-const RDMA_TRIAL: Duration = Duration::from_secs(2);
+/// How long to try a better way when there is one that would do.
+const TRIAL: Duration = Duration::from_secs(2);
 const DEFAULT_UNCOMMITTED_BYTES: usize = 128 << 20;
 /// What the pool may hold for calls in flight before it gives up idle buffers of other sizes.
 const IN_FLIGHT_BYTES: usize = 64 << 20;
@@ -116,7 +116,7 @@ fn port(url: &Url, transport: Transport) -> u16 {
 async fn reach_best(url: &Url, caller: &Caller) -> Result<(Endpoint, Connection)> {
     if url.transport.is_none() && (url.port.is_none() || url.rdma_port.is_some()) {
         let trial = reach(url, caller, &url.host, Transport::Rdma);
-        match tokio::time::timeout(RDMA_TRIAL, trial).await {
+        match tokio::time::timeout(TRIAL, trial).await {
             Ok(Ok(reached)) => return Ok(reached),
             Ok(Err(error)) => tracing::debug!("using TCP: {error}"),
             Err(_) => tracing::debug!("using TCP: RDMA did not connect in time"),
@@ -153,7 +153,10 @@ impl Attempt<'_> {
         if newer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
             newer = self.mount(Version::V4_1).await;
         }
-        let Err(newer) = newer else { return newer };
+        let newer = match newer {
+            Ok(reached) => return Ok(self.unless_exported_to_v3(reached).await),
+            Err(error) => error,
+        };
         match newer.kind() {
             ErrorKind::Unsupported => self.mount(Version::V3).await,
             // A server may show NFSv4 other paths than NFSv3, or none.
@@ -161,6 +164,23 @@ impl Attempt<'_> {
                 self.mount(Version::V3).await.or(Err(newer))
             }
             _ => Err(newer),
+        }
+    }
+
+    /// Where `/data` is exported as NFSv4's root, that version would take the URL `/data` for a new
+    /// name inside it.
+    async fn unless_exported_to_v3(&self, newer: Reached) -> Reached {
+        let (server, dir, name) = &newer;
+        let is_at_top = !name.as_os_str().is_empty() && *dir == server.namespace.root.handle;
+        if !is_at_top || server.namespace.find(dir, name, false).await.is_ok() {
+            return newer;
+        }
+        match tokio::time::timeout(TRIAL, self.mount(Version::V3)).await {
+            Ok(Ok(older)) if older.2.as_os_str().is_empty() => {
+                let _ = end(&server.namespace.protocol).await;
+                older
+            }
+            _ => newer,
         }
     }
 

@@ -110,7 +110,7 @@ fn describe(status: Status) -> Option<(ErrorKind, &'static str)> {
         Status::Fbig => (Kind::FileTooLarge, "file too large"),
         Status::NoSpc => (Kind::StorageFull, "no space left on the server"),
         Status::Dquot => (Kind::QuotaExceeded, "disk quota exceeded on the server"),
-        Status::Rofs => (Kind::ReadOnlyFilesystem, "read-only export or file system"),
+        Status::Rofs => (Kind::ReadOnlyFilesystem, "read-only, or not inside an export"),
         Status::Mlink => (Kind::TooManyLinks, "too many links"),
         Status::NameTooLong => (Kind::InvalidFilename, "file name too long"),
         Status::BadName | Status::BadChar => (Kind::InvalidFilename, "the server refuses the name"),

@@ -16,7 +16,7 @@ use crate::contents::Transfer;
 use crate::folder::{Entry, Info, Side};
 use crate::job::{Job, Options};
 use crate::local::{self, blocking};
-use crate::location::{At, Failure, Location, Result};
+use crate::location::{At, Failure, Location, Result, missing_or_hidden};
 
 /// How many connections a URL gets by default, given as many cores.
 const CONNECTIONS: usize = 4;
@@ -241,7 +241,7 @@ async fn open_remote(
             Err(io::Error::new(ErrorKind::InvalidInput, "not a regular file or a folder"))
         }
         Err(error) if is_target && error.kind() == ErrorKind::NotFound => Ok(None),
-        info => info.map(Some).map_err(Into::into),
+        info => info.map(Some).map_err(missing_or_hidden),
     };
     match info {
         Ok(info) => {

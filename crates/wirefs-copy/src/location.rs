@@ -117,6 +117,16 @@ impl fmt::Display for Failure {
     }
 }
 
+/// NFSv4 hides the exports that a client may not use, so a refused one looks like a missing name.
+pub(crate) fn missing_or_hidden(error: wirefs_client::Error) -> io::Error {
+    match error.kind() {
+        kind @ io::ErrorKind::NotFound => {
+            io::Error::new(kind, format!("{error}, or it is not exported to this host"))
+        }
+        _ => error.into(),
+    }
+}
+
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 pub(crate) trait At<T> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use wirefs_client::{Client, DirEntry, FileKind, Metadata, Url};
 
-use crate::location::{At, Failure, Location, Result};
+use crate::location::{At, Failure, Location, Result, missing_or_hidden};
 use crate::tree::{MAX_DEPTH, too_deep};
 
 /// How many names are read before they are removed. Some servers skip entries when a folder
@@ -72,7 +72,7 @@ pub async fn list(
         entries.sort_by(|first, second| first.name.cmp(&second.name));
         wirefs_client::Result::Ok(entries)
     };
-    then_disconnect(client, list).await.at(&shown)
+    then_disconnect(client, list).await.map_err(missing_or_hidden).at(&shown)
 }
 
 /// With `parents`, makes the missing folders above it too, and accepts one that exists.

@@ -58,6 +58,9 @@ impl File {
     }
 
     /// Fills `buffer` from `offset`. It comes back shorter only at the end of the file.
+    ///
+    /// What comes back may be other memory of the same capacity, so bytes past its length are not
+    /// kept.
     pub async fn read_at(&self, buffer: Buffer, offset: u64) -> Result<Buffer> {
         check_range(offset, buffer.len())?;
         let (mut sink, pool) = buffer.into_sink();

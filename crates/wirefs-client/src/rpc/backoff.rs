@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How long a server may say "later". The usual grace period is 90 seconds.
 const PATIENCE: Duration = Duration::from_secs(300);

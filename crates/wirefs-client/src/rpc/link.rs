@@ -93,10 +93,9 @@ pub(super) async fn keep(shared: Arc<Shared>, index: usize) {
     let address = link.endpoint.address;
     let mut backoff = Backoff::default();
     loop {
-        let connected_at = Instant::now();
-        watch(&shared, link).await;
+        let was_of_use = watch(&shared, link).await;
         tracing::debug!("lost a connection to {address}");
-        if connected_at.elapsed() > Duration::from_millis(100) {
+        if was_of_use {
             backoff = Backoff::default();
         }
         let connection = loop {
@@ -114,15 +113,18 @@ pub(super) async fn keep(shared: Arc<Shared>, index: usize) {
     }
 }
 
-/// Returns when the link's connection has closed, or has been closed for its silence.
-async fn watch(shared: &Shared, link: &Link) {
+/// Returns when the link's connection has closed, or has been closed for its silence. Says whether
+/// it answered anything after its greeting.
+async fn watch(shared: &Shared, link: &Link) -> bool {
+    let mut was_of_use = false;
     let connection = link.connection.lock().clone();
     let basis = shared.caller.timeout.min(LONGEST_BASIS);
     loop {
         let is_quiet = timeout(basis / QUIET_SHARE, link.lost.notified()).await.is_err();
         let heard = link.note_replies(shared);
+        was_of_use |= heard;
         if connection.is_closed() {
-            return;
+            return was_of_use;
         }
         if heard || !is_quiet {
             continue;
@@ -132,10 +134,13 @@ async fn watch(shared: &Shared, link: &Link) {
         }
         let ping = shared.caller.exchange(&connection, Procedure::PING, &());
         match timeout(basis / DEAD_SHARE, ping).await {
-            Ok(Ok(_)) => *shared.heard_at.lock() = Instant::now(),
-            Ok(Err(_)) => return,
+            Ok(Ok(_)) => (*shared.heard_at.lock(), was_of_use) = (Instant::now(), true),
+            Ok(Err(_)) => return link.note_replies(shared) || was_of_use,
             Err(_) if link.note_replies(shared) => {}
-            Err(_) => return connection.close(),
+            Err(_) => {
+                connection.close();
+                return was_of_use;
+            }
         }
     }
 }

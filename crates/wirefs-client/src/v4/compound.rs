@@ -120,6 +120,8 @@ impl Session {
                 let mut probe = Call::expecting(CACHED_REPLY_BYTES);
                 Box::pin(self.exchange(rpc, &mut slot, &[], &mut probe)).await?;
             }
+            // Within one exchange the server's reply cache sees to it that the call runs once.
+            let may_have_run = call.resent;
             let results = self.exchange(rpc, &mut slot, operations, call).await?;
             drop(slot);
             match results.status {
@@ -132,7 +134,7 @@ impl Session {
                 {
                     backoff.pause().await;
                 }
-                status => return Err(Error::from_status(status).resent(call.resent)),
+                status => return Err(Error::from_status(status).resent(may_have_run)),
             }
         }
     }

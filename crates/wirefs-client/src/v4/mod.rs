@@ -158,7 +158,8 @@ impl Nfs4 {
 
     /// NFSv4's REMOVE takes files and folders alike, so the kind is checked first.
     pub async fn remove(self: &Arc<Self>, place: Place<'_>, kind: FileKind) -> Result<()> {
-        match (kind == FileKind::Dir, self.lookup(place).await?.metadata.kind == FileKind::Dir) {
+        let found = self.lookup(place).await.map_err(|error| error.resent(false))?;
+        match (kind == FileKind::Dir, found.metadata.kind == FileKind::Dir) {
             (true, false) => return Err(Error::from_status(Status::NotDir)),
             (false, true) => return Err(Error::from_status(Status::IsDir)),
             _ => {}
