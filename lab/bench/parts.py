@@ -147,7 +147,9 @@ def in_guest(rig: Rig, script: str, table: Table, rows: list[str]) -> list[Table
     limit = 120 + rig.rounds * (60 + 5 * len(rows) * (round(rig.seconds) + 10))
     settings = [f"WIREFS={rig.wirefs}", f"ROUNDS={rig.rounds}", f"RUN={max(1, round(rig.seconds))}"]
     command = ["lab/vm", "--timeout", str(limit), "env", *settings, f"lab/bench/{script}", *rows]
-    guest = subprocess.run(command, cwd=HERE.parents[1], stdout=subprocess.PIPE, text=True, check=False)
+    guest = subprocess.run(
+        command, cwd=HERE.parents[1], stdout=subprocess.PIPE, text=True, check=False
+    )
     if guest.returncode:
         raise SystemExit(f"{script} failed:\n{guest.stdout}")
     for line in guest.stdout.splitlines():

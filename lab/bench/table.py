@@ -12,7 +12,7 @@ def summary(samples: list[float]) -> str:
     """The median, and half of the range as a share of it."""
     middle = median(samples)
     spread = (max(samples) - min(samples)) / 2 / middle if middle else 0
-    return f"{number(middle)} ±{spread:.0%}"
+    return number(middle) + (f" ±{spread:.0%}" if len(samples) > 1 else "")
 
 
 @dataclass
