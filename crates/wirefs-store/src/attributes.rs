@@ -10,7 +10,7 @@ use crate::Result;
 /// The set-user-ID and set-group-ID bits of a mode.
 pub(crate) const SET_ID: u32 = 0o6000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     // Handles store these numbers.
     Regular = 0,
@@ -34,15 +34,20 @@ impl Kind {
     ];
 
     pub(crate) fn of(stat: &Statx) -> Self {
-        match FileType::from_raw_mode(stat.stx_mode.into()) {
+        Self::from_type(FileType::from_raw_mode(stat.stx_mode.into())).unwrap_or(Self::Socket)
+    }
+
+    pub(crate) fn from_type(file_type: FileType) -> Option<Self> {
+        Some(match file_type {
             FileType::RegularFile => Self::Regular,
             FileType::Directory => Self::Directory,
             FileType::Symlink => Self::Symlink,
             FileType::BlockDevice => Self::Block,
             FileType::CharacterDevice => Self::Character,
             FileType::Fifo => Self::Fifo,
-            FileType::Socket | FileType::Unknown => Self::Socket,
-        }
+            FileType::Socket => Self::Socket,
+            FileType::Unknown => return None,
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::files::identify::Sighting;
 use crate::files::name::{Name, is_dots};
 use crate::files::traits::Medium;
 use crate::open::node::Node;
-use crate::{Attributes, Context, Errno, Error, Found, Handle, Result};
+use crate::{Attributes, Context, Errno, Error, Found, Handle, Kind, Result};
 
 /// Cookies below this are reserved (RFC 8881 §18.23.3).
 pub(super) const FIRST_COOKIE: u64 = 3;
@@ -27,6 +27,8 @@ pub struct Entry<'a> {
     pub name: &'a [u8],
     /// At a mount point, that of the covered folder.
     pub fileid: u64,
+    /// `None` where the file system's listings do not say.
+    pub kind: Option<Kind>,
     /// Resumes the listing after this entry, whatever happens to the folder. Never 0, 1 or 2.
     pub cookie: u64,
     /// `None` unless asked for.
@@ -43,6 +45,7 @@ pub struct Listed {
 pub(super) struct RawEntry<'a> {
     pub(super) name: &'a CStr,
     pub(super) fileid: u64,
+    pub(super) kind: Option<Kind>,
     pub(super) cookie: u64,
 }
 
@@ -87,7 +90,13 @@ impl Context<'_> {
                 _ => raw.fileid,
             };
             listed_any = true;
-            let entry = Entry { name: raw.name.to_bytes(), fileid, cookie: raw.cookie, details };
+            let entry = Entry {
+                name: raw.name.to_bytes(),
+                fileid,
+                kind: raw.kind,
+                cookie: raw.cookie,
+                details,
+            };
             if each(&entry) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         let eof = if folder.volume.traits.stable_positions {
@@ -128,7 +137,13 @@ pub(super) fn read_folder(reader: &OwnedFd, cookie: u64, visit: &mut Visitor<'_>
         let (name, position) = (entry.file_name(), entry.next_entry_cookie());
         let cookie = if position < FIRST_COOKIE { position | LOW_POSITION } else { position };
         if !is_dots(name.to_bytes())
-            && visit(RawEntry { name, fileid: entry.ino(), cookie }).is_break()
+            && visit(RawEntry {
+                name,
+                fileid: entry.ino(),
+                kind: Kind::from_type(entry.file_type()),
+                cookie,
+            })
+            .is_break()
         {
             return Ok(false);
         }

@@ -16,7 +16,7 @@ use wirefs_sys::sync::SharedMutex;
 use super::list::{FIRST_COOKIE, RawEntry, Visitor, read_folder};
 use crate::open::now_ms;
 use crate::state::Purpose;
-use crate::{Attributes, Change, Context, Handle, Result};
+use crate::{Attributes, Change, Context, Handle, Kind, Result};
 
 /// The most names sorted at once. A larger folder is read once for each such window.
 const MAX_WINDOW_NAMES: usize = 128 << 10;
@@ -32,6 +32,7 @@ struct SortedName {
     cookie: u64,
     name: Box<CStr>,
     fileid: u64,
+    kind: Option<Kind>,
 }
 
 /// The names that follow one cookie.
@@ -136,10 +137,11 @@ impl Context<'_> {
         loop {
             let first = window.names.partition_point(|name| name.cookie <= cookie);
             let mut rest = window.names.iter().zip(&window.removed).skip(first);
-            let stopped = rest.any(|(SortedName { cookie, name, fileid }, removed)| {
+            let stopped = rest.any(|(SortedName { cookie, name, fileid, kind }, removed)| {
                 visited |= !removed.load(Relaxed);
                 !removed.load(Relaxed)
-                    && visit(RawEntry { name, fileid: *fileid, cookie: *cookie }).is_break()
+                    && visit(RawEntry { name, fileid: *fileid, kind: *kind, cookie: *cookie })
+                        .is_break()
             });
             let eof = !stopped && window.reaches_end;
             if stopped && (is_new || window.after > cookie) {
@@ -160,7 +162,7 @@ impl Context<'_> {
     fn sort(&self, reader: &OwnedFd, after: u64) -> Result<Arc<Window>> {
         rustix::fs::seek(reader, rustix::fs::SeekFrom::Start(0))?;
         let (mut lowest, mut reaches_end) = (BinaryHeap::<SortedName>::new(), true);
-        read_folder(reader, 0, &mut |RawEntry { name, fileid, .. }| {
+        read_folder(reader, 0, &mut |RawEntry { name, fileid, kind, .. }| {
             let cookie = self.cookie_of(name);
             if cookie > after {
                 if lowest.len() == MAX_WINDOW_NAMES {
@@ -170,7 +172,7 @@ impl Context<'_> {
                     }
                     lowest.pop();
                 }
-                lowest.push(SortedName { cookie, name: name.into(), fileid });
+                lowest.push(SortedName { cookie, name: name.into(), fileid, kind });
             }
             ControlFlow::Continue(())
         })?;

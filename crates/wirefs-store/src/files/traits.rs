@@ -1,11 +1,14 @@
 //! What each kind of file system can be trusted with.
 
 use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
 
+use rustix::fs::Statx;
 use wirefs_sys::files::{KernelHandle, open_by_handle};
 
 use super::handle::MAX_KERNEL_BYTES;
 use crate::Result;
+use crate::attributes::stat;
 
 // The magic numbers of statfs(2).
 const BTRFS: u32 = 0x9123_683e;
@@ -51,8 +54,11 @@ pub(crate) struct Traits {
     pub(crate) stable_positions: bool,
     /// Whether a new file and its name reach the disk in one step, so that one sync covers both.
     pub(crate) syncs_name_with_file: bool,
+    /// Whether syncing one change of metadata makes all earlier ones stable.
+    pub(crate) has_ordered_journal: bool,
     /// Whether the kernel shows what it caches, through `RWF_NOWAIT` and `cachestat`.
     pub(crate) shows_cache: bool,
+    pub(crate) read_ahead_step: u64,
     pub(crate) max_links: u32,
 }
 
@@ -81,7 +87,9 @@ impl Traits {
                 _ => false,
             },
             syncs_name_with_file: matches!(magic, EXT4 | XFS),
+            has_ordered_journal: magic == XFS || (magic == EXT4 && journal_thread(root).is_some()),
             shows_cache: matches!(magic, BTRFS | EXT4 | F2FS | XFS),
+            read_ahead_step: read_ahead_step(root).unwrap_or(0).clamp(128 << 10, 2 << 20),
             max_links: match magic {
                 EXT4 => 65_000,
                 BTRFS => 65_535,
@@ -103,6 +111,26 @@ impl Medium {
 
 pub(crate) fn fits_in_ours(handle: &KernelHandle) -> bool {
     handle.bytes().len() <= MAX_KERNEL_BYTES && u8::try_from(handle.format()).is_ok()
+}
+
+/// The id of an ext4 file system's journal thread, if it has a journal.
+fn journal_thread(root: BorrowedFd<'_>) -> Option<u32> {
+    let device = std::fs::read_link(block_device(&stat(root).ok()?)).ok()?;
+    let task = Path::new("/sys/fs/ext4").join(device.file_name()?).join("journal_task");
+    std::fs::read_to_string(task).ok()?.trim().parse().ok()
+}
+
+/// The most that the kernel reads ahead when asked once: what the file system's block device takes
+/// in one request. A partition has its disk's queue.
+fn read_ahead_step(root: BorrowedFd<'_>) -> Option<u64> {
+    let device = block_device(&stat(root).ok()?);
+    let read = |queue| std::fs::read_to_string(device.join(queue).join("max_sectors_kb"));
+    let kibibytes: u64 = read("queue").or_else(|_| read("../queue")).ok()?.trim().parse().ok()?;
+    Some(kibibytes << 10)
+}
+
+fn block_device(status: &Statx) -> PathBuf {
+    format!("/sys/dev/block/{}:{}", status.stx_dev_major, status.stx_dev_minor).into()
 }
 
 fn kernel_release() -> (u32, u32) {

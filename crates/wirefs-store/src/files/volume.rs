@@ -47,8 +47,6 @@ pub(crate) struct Volume {
     pub(crate) place: Place,
     pub(crate) traits: Traits,
     pub(crate) needs_crossmnt: bool,
-    /// The most that the kernel reads ahead when asked once.
-    pub(crate) read_ahead_step: u64,
     pub(crate) limits: OnceLock<Limits>,
     /// Some FUSE file systems report no links for every file.
     counts_links: bool,
@@ -67,7 +65,6 @@ impl Volume {
             place: Place::of(&status),
             traits: Traits::of(root.as_fd())?,
             needs_crossmnt: false,
-            read_ahead_step: largest_request(&status).unwrap_or(0).clamp(128 << 10, 2 << 20),
             limits: OnceLock::new(),
             counts_links: status.stx_nlink > 0,
             root,
@@ -81,14 +78,6 @@ impl Volume {
     pub(crate) fn starts_at(&self, status: &Statx) -> bool {
         status.stx_ino == self.root_fileid && Place::of(status) == self.place
     }
-}
-
-/// The bytes that a file's block device takes in one request. A partition has its disk's queue.
-fn largest_request(status: &Statx) -> Option<u64> {
-    let device = format!("/sys/dev/block/{}:{}", status.stx_dev_major, status.stx_dev_minor);
-    let read = |queue| fs::read_to_string(format!("{device}/{queue}/max_sectors_kb"));
-    let kibibytes: u64 = read("queue").or_else(|_| read("../queue")).ok()?.trim().parse().ok()?;
-    Some(kibibytes << 10)
 }
 
 impl Context<'_> {

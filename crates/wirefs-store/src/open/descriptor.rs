@@ -75,6 +75,9 @@ impl Descriptors {
                 .map_err(|cause| {
                     SetupError::new(format!("cannot open /proc/self/fd: {cause}; mount /proc"))
                 })?;
+        // Each time the kernel grows its table of descriptors, it stalls the caller for milliseconds.
+        let highest = allowed.min(2 * MAX_CACHED) - 1;
+        drop(rustix::io::fcntl_dupfd_cloexec(&folder, highest as i32));
         // The rest is left for connections, exports and calls under way.
         let cached = Share::new((allowed / 8 * 3).min(MAX_CACHED));
         Ok(Self { cached, locking: Share::new(allowed / 4), folder })

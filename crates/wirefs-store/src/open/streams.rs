@@ -134,7 +134,7 @@ impl View {
     fn ask_to_read(&self, rank: impl Fn(usize, &Range<u64>) -> Option<u64>) -> bool {
         let streams = self.node.streams();
         let _in_order = streams.asking.lock();
-        let range = streams.reads.take(self.node.volume.read_ahead_step, rank);
+        let range = streams.reads.take(self.node.volume.traits.read_ahead_step, rank);
         range.map(|range| self.advise(range, Advice::WillNeed)).is_some()
     }
 

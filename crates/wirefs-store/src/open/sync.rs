@@ -4,10 +4,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+use rustix::fs::{Mode, OFlags};
 use wirefs_sys::sync::SharedMutex;
 
 use super::node::{Direction, Node};
 use crate::files::traits::Medium;
+use crate::files::volume::Volume;
 use crate::{Context, Errno, Error, Kind, Result, Stability};
 
 /// The write verifier (RFC 8881 §18.32.3). When it moves, clients send their uncommitted data
@@ -162,9 +164,20 @@ impl Context<'_> {
             _ => Err(Errno::ACCESS.into()),
         };
         match file {
-            Err(Error::Os(Errno::ACCESS)) => Ok(rustix::fs::syncfs(&node.volume.root)?),
+            Err(Error::Os(Errno::ACCESS)) => Ok(sync_metadata(&node.volume)?),
             file => node.sync_through(file?.as_fd(), stability, since),
         }
+    }
+}
+
+/// Makes every change of metadata so far stable. A journal is written in order, so syncing a new,
+/// nameless file does that without waiting for other writers' data, as `syncfs` would.
+fn sync_metadata(volume: &Volume) -> Result<(), Errno> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let make = || rustix::fs::openat(&volume.root, c".", flags, Mode::empty()).ok();
+    match volume.traits.has_ordered_journal.then(make).flatten() {
+        Some(nameless) => rustix::fs::fsync(nameless),
+        None => rustix::fs::syncfs(&volume.root),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading, writing, and the other calls on a file's contents.
 
 use std::fs;
+use std::os::fd::AsFd;
 
 use wirefs_store::*;
 use wirefs_sys::costs::Costs;
@@ -202,5 +203,42 @@ fn large_writes_from_many_threads_all_land_in_one_file() {
         });
         let expected = (56..64).map(|byte| vec![byte; PIECE]).collect::<Vec<_>>().concat();
         assert!(fs::read(served.path("file")).unwrap() == expected);
+    }
+}
+
+#[test]
+fn a_shuffled_stream_from_the_disk_is_read_whole_and_read_ahead_of() {
+    use rustix::fs::{Advice, fadvise, fstatfs};
+    const PIECE: usize = 256 << 10;
+    const EXT4_AND_XFS: [u32; 2] = [0xef53, 0x5846_5342];
+    for served in everywhere() {
+        let file = served.create("file");
+        for number in 0..128 {
+            let (offset, data) = (u64::from(number) * PIECE as u64, vec![number; PIECE]);
+            served.worker().write(&file, offset, &data, Stability::Unstable, false).unwrap();
+        }
+        served.worker().commit(&file).unwrap();
+        let local = fs::File::open(served.path("file")).unwrap();
+        fadvise(&local, 0, None, Advice::DontNeed).unwrap();
+        let read = |numbers: std::ops::Range<u8>| {
+            let mut buffer = vec![0; PIECE];
+            // Each run of eight comes backwards.
+            for number in numbers.map(|number| number ^ 7) {
+                let mut read = |on: Context<'_>| {
+                    on.read(&file, u64::from(number) * PIECE as u64, &mut buffer, false)
+                };
+                assert_eq!(
+                    read(served.inline()).or_else(|_| read(served.worker())).unwrap().count,
+                    PIECE
+                );
+                assert!(buffer == vec![number; PIECE], "piece {number}");
+            }
+        };
+        read(0..64);
+        let pages_ahead = || wirefs_sys::files::cached_pages(local.as_fd(), 22 << 20, 1);
+        if EXT4_AND_XFS.contains(&(fstatfs(&local).unwrap().f_type as u32)) {
+            eventually("6 MiB further on is in memory", || pages_ahead() != Ok(0));
+        }
+        read(64..128);
     }
 }

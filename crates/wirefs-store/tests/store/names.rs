@@ -130,7 +130,7 @@ fn a_read_only_export_refuses_every_change() {
 fn page(served: &Served, cookie: &mut u64) -> (Vec<(String, Found)>, bool) {
     let mut entries = Vec::new();
     let listed = served.worker().list(&served.root(), *cookie, true, &mut |entry| {
-        assert!(entry.cookie > 2);
+        assert!(entry.cookie > 2 && entry.kind.is_none_or(|kind| kind == Kind::Regular));
         if entries.len() == 37 {
             return false;
         }
