@@ -1,6 +1,7 @@
 # packaging/build stages the files, and defines "stage" and "wirefs_version".
 %global debug_package %{nil}
 %global _build_id_links none
+%global __os_install_post %{nil}
 
 Name: wirefs
 Version: %{wirefs_version}

@@ -58,7 +58,11 @@ fn top_names_the_busy_client_user_and_file() {
     let file = caller.lookup(&root, "file").unwrap();
     let is_seen = AtomicBool::new(false);
     let sample = std::thread::scope(|scope| {
-        scope.spawn(|| while !is_seen.load(Relaxed) && caller.read(&file).is_ok() {});
+        scope.spawn(|| {
+            while !is_seen.load(Relaxed) {
+                caller.read(&file).unwrap();
+            }
+        });
         let mut top =
             site.command("top --json -i 0.2 -n 100").stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(top.stdout.take().unwrap()).lines().map_while(Result::ok);

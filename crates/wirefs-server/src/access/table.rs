@@ -16,8 +16,6 @@ pub(crate) struct Exported {
     pub path: PathBuf,
     pub id: ExportId,
     pub export: Arc<Export>,
-    /// The device and inode that the path led to when it was opened.
-    pub inode: (u64, u64),
     pub(super) entries: Vec<Entry>,
     pub(super) slot: ExportSlot,
 }
@@ -52,19 +50,33 @@ impl Table {
         watch: &Watch,
         problems: &mut Vec<Problem>,
     ) -> Self {
+        Self::default().extended(folders, store, watch, problems)
+    }
+
+    /// Like [`open`](Self::open), but a path in this table goes on serving the folder that it has.
+    pub fn extended(
+        &self,
+        folders: &[Folder],
+        store: &Store,
+        watch: &Watch,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
         let mut exports = Vec::new();
         let mut fsids = HashSet::new();
         for folder in folders {
             // Two folders must never share an id, so a second user of an fsid goes by its path.
             let fsid = folder.entries.iter().find_map(|entry| entry.options.fsid);
             let fsid = fsid.filter(|&fsid| fsids.insert(fsid)).map(|fsid| fsid.to_string());
-            let Some(inode) = folder.ready_inode() else { continue };
-            match store.add_export(&folder.real_path, fsid.as_deref()) {
+            let opened = match self.holds(&folder.path) {
+                Some(exported) => Ok(exported.export.clone()),
+                None if folder.ready_device().is_none() => continue,
+                None => store.add_export(&folder.real_path, fsid.as_deref()),
+            };
+            match opened {
                 Ok(export) => exports.push(Exported {
                     path: folder.path.clone(),
                     id: export.id(),
                     export,
-                    inode,
                     entries: folder.entries.clone(),
                     slot: watch.export_slot(&folder.path),
                 }),

@@ -171,7 +171,7 @@ impl ExportList {
 
     /// Within one file system, a handle of the outer export reaches everything below it.
     fn check_nesting(&mut self) {
-        let device = |folder: &Folder| folder.ready_inode().map(|(device, _)| device);
+        let device = Folder::ready_device;
         for inner in &self.folders {
             let at = |path| self.folders.binary_search_by(|it| it.path.as_path().cmp(path)).ok();
             let outers = inner.path.ancestors().skip(1).filter_map(at).map(|at| &self.folders[at]);
@@ -243,11 +243,11 @@ impl Folder {
         place.problem(severity, message)
     }
 
-    /// The folder's device and inode, if it can be served now.
-    pub(crate) fn ready_inode(&self) -> Option<(u64, u64)> {
+    /// The folder's device, if it can be served now.
+    pub(crate) fn ready_device(&self) -> Option<u64> {
         let metadata = self.real_path.metadata().ok()?;
         let is_ready = metadata.is_dir() && self.awaited_mount().is_none();
-        is_ready.then(|| (metadata.dev(), metadata.ino()))
+        is_ready.then(|| metadata.dev())
     }
 
     /// The path that a `mountpoint` option names, while nothing is mounted on it.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Running;
 use crate::access::Table;
-use crate::config::{ExportList, Folder, Problem, Severity};
+use crate::config::{ExportList, Folder, Problem, Severity, escaped};
 use crate::service::NfsService;
 
 /// What came of reading the exports again.
@@ -28,12 +28,12 @@ impl Reloaded {
 
 /// When this returns, nothing holds a removed export open.
 pub(super) fn install(service: &NfsService, folders: &[Folder], problems: &mut Vec<Problem>) {
-    let old = service.access.current();
-    service.access.install(Table::open(folders, &service.store, &service.watch, problems));
-    let new = service.access.current();
-    for exported in old.dropped_by(&new) {
-        service.store.remove_export(&exported.export);
-        service.nfs4.forget_export(exported.id);
+    let NfsService { access, store, watch, nfs4, .. } = service;
+    let old = access.current();
+    access.install(Table::open(folders, store, watch, problems));
+    for exported in old.dropped_by(&access.current()) {
+        store.remove_export(&exported.export);
+        nfs4.forget_export(exported.id);
     }
 }
 
@@ -56,23 +56,20 @@ impl Running {
         Reloaded { applied, exports, problems }
     }
 
-    /// Serves what a mount has made ready, or has covered. It reads no file: one may be half edited.
+    /// Serves the folders that a mount has made ready. It reads no file, since one may be half
+    /// edited, and leaves alone what is served, since a client on this host may mount over it.
     pub(super) fn follow_mounts(&self) {
         let folders = self.folders.lock();
-        let old = self.service.access.current();
-        let is_out_of_date = |folder: &Folder| {
-            let served = old.holds(&folder.path);
-            served.map(|exported| exported.inode) != folder.ready_inode()
-        };
-        if !folders.iter().any(is_out_of_date) {
+        let NfsService { access, store, watch, .. } = &*self.service;
+        let old = access.current();
+        if !folders.iter().any(|it| old.holds(&it.path).is_none() && it.ready_device().is_some()) {
             return;
         }
         let mut problems = Vec::new();
-        install(&self.service, &folders, &mut problems);
+        access.install(old.extended(&folders, store, watch, &mut problems));
         problems.iter().for_each(|problem| tracing::debug!("{problem}"));
-        let new = self.service.access.current();
-        for exported in new.dropped_by(&old) {
-            tracing::info!("serving {} as now mounted", crate::config::escaped(&exported.path));
+        for exported in access.current().dropped_by(&old) {
+            tracing::info!("serving {}, which is now mounted", escaped(&exported.path));
         }
     }
 }

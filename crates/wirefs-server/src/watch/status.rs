@@ -151,9 +151,18 @@ pub(super) fn evict(running: &Running, whom: &str) -> Vec<ClientStatus> {
         format!("{:016x}", client.id) == whom
             || client.address.is_some_and(|at| Some(at.ip()) == address)
             || client.name == whom
-            || client.name.rsplit([' ', '/']).next() == Some(whom)
+            || host_name(&client.name) == Some(whom)
     });
     let ids: Vec<u64> = named.iter().map(|client| client.id).collect();
     let clients = describe(running, named).into_iter().zip(ids);
     clients.filter(|&(_, id)| nfs4.evict(id)).map(|(client, _)| client).collect()
+}
+
+/// Finds the host in `Linux NFSv4.2 [ID/]HOST`, or in our own client's `wirefs HOST PROCESS ID`.
+pub(super) fn host_name(client_name: &str) -> Option<&str> {
+    match client_name.split(' ').collect::<Vec<_>>()[..] {
+        ["Linux", _, host] => host.rsplit('/').next(),
+        ["wirefs", host, ..] => Some(host),
+        _ => None,
+    }
 }

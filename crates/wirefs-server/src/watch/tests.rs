@@ -68,3 +68,11 @@ fn files_are_tallied_only_for_a_viewer_and_a_busy_one_survives_a_crowd() {
     assert!(files.len() <= 4096);
     assert_eq!(files[&(slot, 1)].calls, 19_998);
 }
+
+#[test]
+fn only_the_host_in_a_client_name_names_it_for_eviction() {
+    for name in ["Linux NFSv4.2 node7", "Linux NFSv4.1 8f3a/node7", "wirefs node7 3402 d53af277"] {
+        assert_eq!(status::host_name(name), Some("node7"));
+    }
+    assert_eq!(status::host_name("something else node7"), None);
+}
