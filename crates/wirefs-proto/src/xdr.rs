@@ -138,17 +138,17 @@ impl<'a> Encoder<'a> {
 
     #[inline]
     pub fn u32(&mut self, value: u32) -> &mut Self {
-        self.bytes(&value.to_be_bytes())
+        self.fixed(&value.to_be_bytes())
     }
 
     #[inline]
     pub fn u64(&mut self, value: u64) -> &mut Self {
-        self.bytes(&value.to_be_bytes())
+        self.fixed(&value.to_be_bytes())
     }
 
     #[inline]
     pub fn i64(&mut self, value: i64) -> &mut Self {
-        self.bytes(&value.to_be_bytes())
+        self.fixed(&value.to_be_bytes())
     }
 
     #[inline]
@@ -156,11 +156,22 @@ impl<'a> Encoder<'a> {
         self.u32(value.into())
     }
 
+    /// Fixed-length opaque data whose length is a multiple of four.
+    #[inline]
+    pub fn fixed<const N: usize>(&mut self, bytes: &[u8; N]) -> &mut Self {
+        const { assert!(padding(N) == 0) };
+        // Unlike a slice, an array is stored in place, with no call of `memcpy`.
+        self.bytes.extend(*bytes);
+        self
+    }
+
     /// Fixed-length opaque data, with its padding.
     #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.bytes.extend_from_slice(bytes);
-        self.bytes.extend_from_slice(&[0; 3][..padding(bytes.len())]);
+        if padding(bytes.len()) > 0 {
+            self.bytes.extend_from_slice(&[0; 3][..padding(bytes.len())]);
+        }
         self
     }
 
@@ -221,7 +232,7 @@ impl Decode<'_> for () {
 impl<const N: usize> Encode for [u8; N] {
     #[inline]
     fn encode(&self, encoder: &mut Encoder<'_>) {
-        encoder.bytes(self);
+        encoder.fixed(self);
     }
 }
 

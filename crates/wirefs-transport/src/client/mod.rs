@@ -51,7 +51,7 @@ pub struct Request {
 pub struct Response {
     /// The RPC reply. Where data went to the sink, only its length word is left here.
     pub head: Vec<u8>,
-    /// The sink's buffer, with its length set to that of the data: 0 if there was none.
+    /// The sink's buffer or one just like it, cut to the length of the data: 0 if there was none.
     pub data: Option<Buffer>,
 }
 

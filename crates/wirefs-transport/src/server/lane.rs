@@ -18,8 +18,10 @@ use super::{Call, LoopCounters, Peer, Reply, Service, Step, Wait};
 
 /// Calls of one connection that may wait for workers at once.
 const PARKED_CALLS_LIMIT: usize = 128;
-/// The buffers that they may hold. A deeper queue only pushes payloads out of the CPU's cache.
-const PARKED_BYTES_LIMIT: usize = 16 << 20;
+/// The bytes of those that wait long, which run side by side.
+const LONG_BYTES_LIMIT: usize = 16 << 20;
+/// Brief ones run in turn, so a deeper queue only pushes their data out of the CPU's cache.
+const BRIEF_BYTES_LIMIT: usize = 2 << 20;
 const SPARE_REPLIES_LIMIT: usize = 1024;
 
 pub(crate) enum Message<'a> {
@@ -43,7 +45,8 @@ pub(crate) struct Lane<S: Service> {
     batch: VecDeque<Job<S>>,
     finished: VecDeque<Finished>,
     parked_calls: usize,
-    parked_bytes: usize,
+    /// By [`Wait`].
+    parked_bytes: [usize; 2],
 }
 
 impl<S: Service> Lane<S> {
@@ -57,7 +60,7 @@ impl<S: Service> Lane<S> {
             batch: VecDeque::new(),
             finished: VecDeque::new(),
             parked_calls: 0,
-            parked_bytes: 0,
+            parked_bytes: [0; 2],
         }
     }
 
@@ -80,7 +83,8 @@ impl<S: Service> Lane<S> {
     /// Whether the next call has to wait until a parked one has finished.
     pub fn is_full(&self) -> bool {
         self.parked_calls >= PARKED_CALLS_LIMIT
-            || self.parked_bytes >= PARKED_BYTES_LIMIT
+            || self.parked_bytes[Wait::Long as usize] >= LONG_BYTES_LIMIT
+            || self.parked_bytes[Wait::Brief as usize] >= BRIEF_BYTES_LIMIT
             || (self.parked_calls > 0 && self.pool().budget().is_spent())
     }
 
@@ -140,9 +144,10 @@ impl<S: Service> Lane<S> {
             }
         };
         self.parked_calls += 1;
-        self.parked_bytes += buffer.len();
+        self.parked_bytes[wait as usize] += buffer.len();
         event_loop.counters.parked_calls.add(1);
-        let job = Job { buffer, range, reply, progress, tag, parked_at: Instant::now() };
+        let job =
+            Job { buffer, range, reply, progress, tag, parked_as: wait, parked_at: Instant::now() };
         match wait {
             Wait::Brief => self.batch.push_back(job),
             Wait::Long => event_loop.workers.submit_long(&self.mailbox, job),
@@ -166,7 +171,7 @@ impl<S: Service> Lane<S> {
         let Some(finished) = self.finished.pop_front() else { return Poll::Pending };
         self.event_loop.note_work();
         self.parked_calls -= 1;
-        self.parked_bytes -= finished.call_bytes;
+        self.parked_bytes[finished.parked_as as usize] -= finished.call_bytes;
         Poll::Ready((finished.tag, finished.reply))
     }
 }

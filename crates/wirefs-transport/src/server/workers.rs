@@ -14,7 +14,7 @@ use wirefs_sys::buffer::Buffer;
 use wirefs_sys::sync::LocalMutex;
 
 use super::event_loop::SWEEP_INTERVAL;
-use super::{Call, LoopCounters, Peer, Reply, Service, Step};
+use super::{Call, LoopCounters, Peer, Reply, Service, Step, Wait};
 
 /// Workers of one loop. They start on demand.
 const WORKERS_LIMIT: usize = 48;
@@ -32,12 +32,15 @@ pub(super) struct Job<S: Service> {
     pub reply: Reply,
     pub progress: S::Progress,
     pub tag: usize,
+    /// As it first parked.
+    pub parked_as: Wait,
     pub parked_at: Instant,
 }
 
 pub(super) struct Finished {
     pub tag: usize,
     pub reply: Option<Reply>,
+    pub parked_as: Wait,
     pub call_bytes: usize,
 }
 
@@ -283,6 +286,11 @@ impl<S: Service> Workers<S> {
             return None;
         }
         let reply = (step == Step::Reply).then_some(job.reply);
-        Some(Finished { tag: job.tag, reply, call_bytes: job.buffer.len() })
+        Some(Finished {
+            tag: job.tag,
+            reply,
+            parked_as: job.parked_as,
+            call_bytes: job.buffer.len(),
+        })
     }
 }

@@ -69,6 +69,8 @@ struct Driver {
     inbox: Inbox,
     outbox: Outbox<Call>,
     outstanding: FxHashMap<u32, Submission>,
+    /// The latest call with a sink, whose memory its caller has most likely just used.
+    warmest: Option<u32>,
 }
 
 /// Runs until the connection fails or its last handle is dropped, and then fails every call.
@@ -76,8 +78,14 @@ pub(crate) async fn drive(stream: TcpStream, submissions: Submissions, pool: Poo
     let tuned = tune(&stream)
         .and_then(|()| SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED_LIMIT)));
     let (inbox, outbox) = (Inbox::new(pool), Outbox::new());
-    let mut driver =
-        Driver { stream, submissions, inbox, outbox, outstanding: FxHashMap::default() };
+    let mut driver = Driver {
+        stream,
+        submissions,
+        inbox,
+        outbox,
+        outstanding: FxHashMap::default(),
+        warmest: None,
+    };
     let Err(mut cause) = match tuned {
         Ok(()) => std::future::poll_fn(|cx| driver.poll(cx)).await,
         Err(error) => Err(error),
@@ -110,6 +118,9 @@ impl Driver {
         {
             let request = &mut submission.request;
             let call = Call { head: std::mem::take(&mut request.head), data: request.data.take() };
+            if request.sink.is_some() {
+                self.warmest = Some(submission.xid);
+            }
             self.outstanding.insert(submission.xid, submission);
             self.outbox.push(call);
         }
@@ -123,7 +134,11 @@ impl Driver {
             let (head, target) = match self.inbox.next_event().map_err(io::Error::other)? {
                 Event::NeedBytes => return Ok(delivered),
                 Event::Begun { prefix, .. } => {
-                    let call = reply_xid(prefix).and_then(|xid| self.outstanding.get_mut(&xid));
+                    let xid = reply_xid(prefix);
+                    if let Some(xids) = xid.zip(self.warmest.take()) {
+                        swap_sinks(&mut self.outstanding, xids);
+                    }
+                    let call = xid.and_then(|xid| self.outstanding.get_mut(&xid));
                     let target = call.and_then(|call| target_in_sink(call, prefix));
                     self.inbox.place(target);
                     continue;
@@ -160,6 +175,18 @@ impl Driver {
 /// Callbacks have no place here, since no session of ours asks for a back channel.
 fn reply_xid(message: &[u8]) -> Option<u32> {
     rpc::xid(message).filter(|_| rpc::is_reply(message))
+}
+
+/// Lets a reply land in memory that is still in the CPU's cache, however deep the queue is.
+fn swap_sinks(outstanding: &mut FxHashMap<u32, Submission>, (first, second): (u32, u32)) {
+    if first != second
+        && let [Some(first), Some(second)] = outstanding.get_disjoint_mut([&first, &second])
+        && let (Some(first), Some(second)) = (&mut first.request.sink, &mut second.request.sink)
+        && first.buffer.len() == second.buffer.len()
+        && first.buffer.capacity() == second.buffer.capacity()
+    {
+        std::mem::swap(&mut first.buffer, &mut second.buffer);
+    }
 }
 
 fn target_in_sink(call: &mut Submission, prefix: &[u8]) -> Option<Target> {

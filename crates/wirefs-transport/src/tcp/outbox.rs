@@ -42,6 +42,7 @@ struct Record<M> {
 }
 
 impl<M: Outgoing> Record<M> {
+    #[inline]
     fn parts(&self) -> [Part<'_>; 5] {
         let head = self.message.head();
         let (position, payload) = self.message.payload().unwrap_or((head.len(), Part::Bytes(&[])));
@@ -114,22 +115,21 @@ impl<M: Outgoing> Outbox<M> {
     fn send(&self, stream: &TcpStream) -> io::Result<usize> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
         let (mut count, mut skip, mut flags) = (0, self.sent_bytes, SendFlags::NOSIGNAL);
-        for part in self.records.iter().flat_map(Record::parts) {
-            if skip >= part.len() {
-                skip -= part.len();
-                continue;
-            }
-            match part {
-                Part::Bytes(bytes) if count < SLICES_PER_SEND => {
-                    slices[count] = IoSlice::new(&bytes[std::mem::take(&mut skip)..]);
-                    count += 1;
-                }
-                Part::File { file, offset, length } if count == 0 => {
-                    return send_file(stream, file, offset + skip as u64, length - skip);
-                }
-                _ => {
-                    flags |= SendFlags::MORE;
-                    break;
+        'records: for record in &self.records {
+            for part in &record.parts() {
+                match *part {
+                    _ if skip >= part.len() => skip -= part.len(),
+                    Part::Bytes(bytes) if count < SLICES_PER_SEND => {
+                        slices[count] = IoSlice::new(&bytes[std::mem::take(&mut skip)..]);
+                        count += 1;
+                    }
+                    Part::File { file, offset, length } if count == 0 => {
+                        return send_file(stream, file, offset + skip as u64, length - skip);
+                    }
+                    _ => {
+                        flags |= SendFlags::MORE;
+                        break 'records;
+                    }
                 }
             }
         }
