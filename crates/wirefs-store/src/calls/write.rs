@@ -51,6 +51,9 @@ impl Context<'_> {
         self.leave_loop_if(node.medium() != Medium::Memory)?;
         // Taken first: if a sync fails meanwhile, this data may be among what it lost.
         let (verifier, mark) = (self.store().verifier.get(), node.syncs.mark());
+        let writes_behind = stability == Stability::Unstable
+            && self.must_sync(node)
+            && view.wants_write_behind(&(offset..offset + data.len() as u64));
         let count = match data {
             [] => 0,
             _ if data.len() >= MIN_PARALLEL_BYTES && node.medium() == Medium::Memory => {
@@ -58,10 +61,7 @@ impl Context<'_> {
             }
             _ => self.change_data(node, || write_all(&view, offset, data))?,
         };
-        if stability == Stability::Unstable
-            && self.must_sync(node)
-            && node.volume.traits.shows_cache
-        {
+        if writes_behind {
             view.write_behind(offset..offset + count as u64, recent_size);
         }
         self.sync_since(node, stability, mark)?;

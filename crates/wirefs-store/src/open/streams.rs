@@ -152,12 +152,17 @@ impl View {
             && cached_pages(self.as_fd(), range.start, range.end - range.start) == Ok(pages)
     }
 
-    /// Call on a worker, after an unstable write. Starts the disk on what a stream has left behind,
-    /// so that its commit has little to wait for.
+    /// Call before an unstable write. Cached data that is overwritten by a client that has not yet
+    /// committed is likely to be overwritten again, so it is left to the kernel's own pace.
+    pub(crate) fn wants_write_behind(&self, request: &Range<u64>) -> bool {
+        request.end - request.start >= MIN_STREAMED_WRITE_BYTES
+            && self.node.volume.traits.shows_cache
+            && (self.node.syncs.has_run() || !self.holds_in_memory(request))
+    }
+
+    /// Call on a worker, after such a write. Starts the disk on what a stream has left behind, so
+    /// that its commit has little to wait for.
     pub(crate) fn write_behind(self: &Arc<Self>, request: Range<u64>, file_size: u64) {
-        if request.end - request.start < MIN_STREAMED_WRITE_BYTES {
-            return;
-        }
         let streams = self.node.streams();
         // More than the file holds: it is being written over and over, so the disk would work in vain.
         if streams.written_back.load(Relaxed) > file_size.max(request.end) {

@@ -77,6 +77,10 @@ impl Syncs {
         }
     }
 
+    pub(crate) fn has_run(&self) -> bool {
+        self.started.load(SeqCst) > 0
+    }
+
     /// Returns once a sync that began after this call did has ended.
     fn run(
         &self,
