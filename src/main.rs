@@ -35,9 +35,16 @@ fn main() -> ExitCode {
     cli.command.run().unwrap_or_else(|error| match error.downcast::<clap::Error>() {
         // Wrong usage that only a subcommand can see also exits with status 2.
         Ok(usage) => usage.exit(),
+        Err(error) if is_closed_output(&error) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("wirefs: {error:#}");
             ExitCode::FAILURE
         }
     })
+}
+
+/// Whether the reader of a pipe has left, as `head` does. Any other broken pipe names its peer.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    kind == Some(std::io::ErrorKind::BrokenPipe) && error.source().is_none()
 }

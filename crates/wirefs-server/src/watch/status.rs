@@ -155,7 +155,8 @@ pub(super) fn evict(running: &Running, whom: &str) -> Vec<ClientStatus> {
     });
     let ids: Vec<u64> = named.iter().map(|client| client.id).collect();
     let clients = describe(running, named).into_iter().zip(ids);
-    clients.filter(|&(_, id)| nfs4.evict(id)).map(|(client, _)| client).collect()
+    let evicted = clients.filter(|&(_, id)| nfs4.evict(id)).map(|(client, _)| client);
+    evicted.inspect(|client| tracing::info!("evicted {} ({})", client.id, client.name)).collect()
 }
 
 /// Finds the host in `Linux NFSv4.2 [ID/]HOST`, or in our own client's `wirefs HOST PROCESS ID`.
