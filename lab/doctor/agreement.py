@@ -34,9 +34,10 @@ def main(folder: Path) -> int:
         for direction in ("read", "write"):
             name = f"{layer}-{transport}-{direction}"
             ours = median(doctor_samples(folder, layer, transport, direction))
-            theirs = median(tool_rate(tool, direction, p.read_text()) for p in folder.glob(f"{name}.*"))
+            outputs = [path.read_text() for path in folder.glob(f"{name}.*")]
+            theirs = median(tool_rate(tool, direction, output) for output in outputs)
             ratios.append(ours / theirs)
-            print(f"{name:16} doctor {ours / 1e6:6.1f}  {tool:>8} {theirs / 1e6:6.1f} MB/s  {ratios[-1]:.2f}")
+            print(f"{name:16} {ours / 1e6:6.1f} MB/s, {ratios[-1]:.2f} of {tool}")
     return int(any(abs(ratio - 1) > TOLERANCE for ratio in ratios))
 
 

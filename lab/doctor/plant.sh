@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Plants a fault under the kernel's NFS server and client. Source it after guest/lib.sh.
+# Plants a fault under the kernel's NFS server and client. It brings in guest/lib.sh.
+source lab/guest/lib.sh
 
 # Puts ext4 on a disk in memory, with the null_blk settings given, at $EXPORT.
 make_disk() { # SETTING...

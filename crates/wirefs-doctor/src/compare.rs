@@ -9,6 +9,8 @@ use crate::units::{percent, rate};
 
 /// However steady the samples within each run, two runs differ by this factor for no reason.
 const LEAST_CHANGE: f64 = 1.2;
+/// The noise that is assumed of a figure with one sample.
+const UNKNOWN_NOISE: f64 = 0.15;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -165,7 +167,8 @@ fn rung_changes(baseline: &Report, report: &Report) -> Vec<RungChange> {
         for direction in Direction::BOTH {
             let figures = old.figure(direction).zip(rung.figure(direction));
             let Some((before, after)) = figures else { continue };
-            let noise = |figure: &Figure| figure.spread().unwrap_or(0.0);
+            let assumed = if rung.layer == Layer::Link { 0.0 } else { UNKNOWN_NOISE };
+            let noise = |figure: &Figure| figure.spread().unwrap_or(assumed);
             let mut change = RungChange {
                 layer: rung.layer,
                 variant: rung.label(),

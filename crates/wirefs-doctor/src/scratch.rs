@@ -18,6 +18,8 @@ const STEP_BYTES: u64 = 4 * MIB;
 pub const LEAST_BYTES: u64 = 2 * STEP_BYTES;
 /// The four files of a run together take at most a quarter of the free space.
 const FREE_SPACE_PARTS: u64 = 16;
+/// How long a pass that ought to be whole may overrun.
+const PASS_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
@@ -122,6 +124,13 @@ impl Files {
         Ok(())
     }
 
+    /// Reads the whole file of one stream, which brings it into the server's cache.
+    pub fn warm(&self, bench: &mut Bench) -> Result<()> {
+        let shape = Shape { block_bytes: MIB, streams: 1, depth: 8 };
+        bench.run(&self.target, &self.workload(Load::direct(Direction::Read, shape)))?;
+        Ok(())
+    }
+
     /// Runs `load` for about `slice`, with `evict` before each pass if it is given.
     ///
     /// Only direct reads that may find a warm server go round the file. Any other load would then
@@ -135,7 +144,9 @@ impl Files {
     ) -> Result<Sample> {
         let mut workload = self.workload(load);
         workload.time_based = load.direct && load.direction == Direction::Read && evict.is_none();
-        workload.runtime = Some(slice);
+        // What the kernel has read ahead of a pass that is cut short would not be counted.
+        let reads_ahead = !load.direct && load.direction == Direction::Read;
+        workload.runtime = Some(if reads_ahead { slice * 2 + PASS_GRACE } else { slice });
         let (start, mut bytes, mut seconds) = (Instant::now(), 0.0, 0.0);
         loop {
             evict.map_or(Ok(()), |evict| evict())?;

@@ -8,7 +8,7 @@ use super::probe::{Probe, Way};
 use crate::Result;
 use crate::agent::Request;
 use crate::host::{Activity, MountStats};
-use crate::report::{Direction, Shape, Transport};
+use crate::report::{Direction, Layer, Rung, Shape, Transport, mount_variant};
 use crate::scratch::Load;
 use crate::units::KIB;
 
@@ -51,13 +51,13 @@ impl Exam<'_> {
 
     /// The mount if it takes direct I/O, or our own client where there is no mount.
     pub(super) fn users_way(&self) -> Option<Way> {
-        let works = |rung: &&crate::report::Rung| rung.read.is_some();
+        let works = |rung: &&Rung| rung.read.is_some();
         let mut rungs = self.report.rungs.iter().filter(works);
         if self.report.mount.is_some() {
-            let direct = crate::report::mount_variant(true, 1);
+            let direct = mount_variant(true, 1);
             return rungs.any(|rung| rung.variant == direct).then_some(Way::Mount);
         }
-        let (rung, _) = self.report.best(crate::report::Layer::Nfs, Direction::Read, None)?;
+        let (rung, _) = self.report.best(Layer::Nfs, Direction::Read, None)?;
         Some(Way::Client(rung.transport.unwrap_or(Transport::Tcp)))
     }
 
@@ -97,8 +97,11 @@ impl Exam<'_> {
 
     /// What the mount counted under `load`, the load's rate, and the seconds that it all took.
     fn under(&mut self, what: &str, load: Load) -> Result<(MountStats, f64, f64)> {
+        let files = self.files(&Way::Mount)?;
+        files.warm(&mut self.bench)?;
+        self.announce(what)?;
         let (before, start) = (self.mount_stats().unwrap_or_default(), Instant::now());
-        let sample = self.sample(what, &Probe::Files { way: Way::Mount, load, cold: false })?;
+        let sample = files.sample(&mut self.bench, load, self.slice, None)?;
         let stats = self.mount_stats().unwrap_or_default() - before;
         Ok((stats, sample.bytes_per_second, start.elapsed().as_secs_f64()))
     }

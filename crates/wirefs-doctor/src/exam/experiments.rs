@@ -161,7 +161,7 @@ impl Exam<'_> {
     }
 
     fn server_cache(&self) -> Option<Design> {
-        self.subject.as_ref()?.evictor.as_ref().filter(|_| !self.is_storage_memory())?;
+        self.evictor()?;
         let (way, load) = (self.users_way()?, Load::direct(Direction::Read, self.shape(1)));
         let arms = [("from the server's disk", true), ("from its memory", false)]
             .map(|(label, cold)| (label.into(), Probe::Files { way: way.clone(), load, cold }));

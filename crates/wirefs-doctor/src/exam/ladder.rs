@@ -3,7 +3,7 @@
 
 use super::Exam;
 use super::probe::{Probe, Way};
-use crate::report::{Direction, Layer, Port, Rung, SearchPoint, Shape, Transport};
+use crate::report::{Direction, Layer, Port, Rung, SearchPoint, Shape, Transport, mount_variant};
 use crate::scratch::Load;
 use crate::units::{MIB, count};
 use crate::{Result, wire};
@@ -213,7 +213,7 @@ impl Exam<'_> {
     fn add_mount(&mut self) -> Vec<Step> {
         let mut steps = Vec::new();
         for (direct, streams) in [(true, 1), (true, STREAMS), (false, 1), (false, STREAMS)] {
-            let variant = crate::report::mount_variant(direct, streams);
+            let variant = mount_variant(direct, streams);
             let shape = self.shape(streams);
             // Buffered programs call read and write, and leave the depth to the kernel.
             let shape = if direct { shape } else { Shape { depth: 1, ..shape } };

@@ -83,7 +83,7 @@ impl Exam<'_> {
             Probe::Files { ref way, load, cold } => self.sample_files(way, load, cold)?,
             Probe::SmallReads { ahead_bytes } => {
                 let files = self.files(&Way::Mount)?;
-                files.fill(&mut self.bench, 1)?;
+                files.warm(&mut self.bench)?;
                 let folder = self.subject.as_ref().and_then(|subject| subject.folder.clone());
                 let path = folder.unwrap_or_default().join(&files.names(1)[0]);
                 let read = prefetch::read(&path, ahead_bytes, slice);
@@ -105,10 +105,11 @@ impl Exam<'_> {
 
     fn sample_files(&mut self, way: &Way, load: Load, cold: bool) -> Result<Sample> {
         let files = self.files(way)?;
-        let is_read = load.direction == Direction::Read;
-        let evictor = self.subject.as_ref().and_then(|subject| subject.evictor.clone());
-        let Some((peer, within)) = evictor.filter(|_| cold && is_read && !self.is_storage_memory())
-        else {
+        let evictor = self.evictor().filter(|_| load.direction == Direction::Read);
+        if evictor.is_some() && !cold {
+            files.warm(&mut self.bench)?;
+        }
+        let Some((peer, within)) = evictor.filter(|_| cold) else {
             let mut sample = files.sample(&mut self.bench, load, self.slice, None)?;
             sample.cached &= !self.is_storage_memory();
             return Ok(sample);
@@ -135,8 +136,13 @@ impl Exam<'_> {
         })
     }
 
+    /// The agent that drops the target's files from the server's cache, if there is such a cache.
+    pub(super) fn evictor(&self) -> Option<(usize, PathBuf)> {
+        self.subject.as_ref()?.evictor.clone().filter(|_| !self.is_storage_memory())
+    }
+
     /// Whether the target is known to be a server's memory, which has no cache to get past.
-    pub(super) fn is_storage_memory(&self) -> bool {
+    fn is_storage_memory(&self) -> bool {
         let evictor = self.subject.as_ref().and_then(|subject| subject.evictor.as_ref());
         let description = evictor.map(|(peer, _)| &self.peers[*peer].description);
         let file_system = description.and_then(|d| d.scratch_file_system.as_deref());

@@ -1,6 +1,6 @@
 //! How busy a host's cores and its kernel NFS threads are while a load runs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -53,7 +53,7 @@ impl System {
                 && start.elapsed() < WATCH_LIMIT
             {
                 samples += 1;
-                busy += u32::from(threads.iter().all(is_busy));
+                busy += u32::from(threads.iter().all(|stat| is_busy(stat)));
             }
             let _ = stopped.recv_timeout(WATCH_LIMIT.saturating_sub(start.elapsed()));
             let threads_busy = (samples > 0).then(|| f64::from(busy) / f64::from(samples));
@@ -89,7 +89,7 @@ impl System {
 }
 
 /// Running, or waiting for a disk. An idle thread is in state I, or S on older kernels.
-pub(super) fn is_busy(stat: &PathBuf) -> bool {
+pub(super) fn is_busy(stat: &Path) -> bool {
     let stat = text(stat).unwrap_or_default();
     stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
 }

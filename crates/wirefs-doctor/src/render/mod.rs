@@ -40,6 +40,6 @@ fn share(figure: &Figure) -> String {
     }
 }
 
-const LEGEND: &str = "Rates are in MB/s (10^6 bytes a second), for blocks of 1 MiB. Each share is \
-                      of the nearest layer beneath: link is the lowest.";
+const LEGEND: &str =
+    "MB/s is 10^6 bytes a second. Each share is of the layer that the rung rests on.";
 const ABSENT: &str = "(none)";

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{ABSENT, LEGEND, share};
 use crate::compare::Comparison;
-use crate::report::{Direction, Figure, Finding, Report};
+use crate::report::{Direction, Figure, Finding, Layer, Report};
 use crate::units::megabytes;
 
 const COLUMNS: usize = 80;
@@ -69,9 +69,7 @@ impl Report {
     pub fn to_text(&self, is_styled: bool) -> String {
         let mut page = Page { text: String::new(), is_styled };
         page.title(&self.heading());
-        if self.rungs.iter().all(|rung| rung.layer == crate::report::Layer::Link)
-            && self.target.is_none()
-        {
+        if self.rungs.iter().all(|rung| rung.layer == Layer::Link) && self.target.is_none() {
             self.settings_table(&mut page);
         }
         if !self.rungs.is_empty() {
@@ -146,7 +144,7 @@ impl Report {
             page.paragraph(
                 "",
                 "",
-                &format!("The best connections x depth of rpc ({}): {best}.", rung.label()),
+                &format!("Best connections x depth for rpc ({}): {best}.", rung.label()),
             );
         }
     }

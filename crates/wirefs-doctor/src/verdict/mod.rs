@@ -8,7 +8,7 @@ mod parallel;
 mod settings;
 pub mod suspects;
 
-use crate::report::{Finding, Report};
+use crate::report::{Finding, Layer, Report};
 
 /// Replaces everything in `report` that is a conclusion.
 pub fn judge(report: &mut Report) {
@@ -40,11 +40,13 @@ pub fn judge(report: &mut Report) {
 
 /// Adds the notes that follow from what kind of run this was.
 fn explain(report: &mut Report) {
-    use crate::report::Layer::Rpc;
-    let is_own_rpc = |imported: bool| {
-        report.rungs.iter().any(|rung| rung.layer == Rpc && rung.imported.is_some() == imported)
+    let has_rpc = |imported: bool| {
+        report
+            .rungs
+            .iter()
+            .any(|rung| rung.layer == Layer::Rpc && rung.imported.is_some() == imported)
     };
-    let (has_own_rpc, has_lnet) = (is_own_rpc(false), is_own_rpc(true));
+    let (has_own_rpc, has_lnet) = (has_rpc(false), has_rpc(true));
     if has_own_rpc {
         report
             .note("The doctor's rpc rung is ONC RPC, as NFS uses it. It is not LNet.", Vec::new());

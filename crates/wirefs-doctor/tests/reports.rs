@@ -1,0 +1,227 @@
+//! Saved reports: opening, judging, comparing and showing them.
+//!
+//! `samples/planted` holds the raw measurements of `lab/doctor/faults`, under the name of the fault.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use wirefs_doctor::Report;
+
+const PLANTED: [&str; 7] = [
+    "small-io-size",
+    "slow-disk",
+    "slow-link",
+    "few-server-threads",
+    "few-slots",
+    "small-read-ahead",
+    "sync-mount",
+];
+
+fn sample(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/samples/{name}.json"))
+}
+
+fn planted(fault: &str) -> Report {
+    Report::load(&sample(&format!("planted/{fault}"))).unwrap()
+}
+
+fn value(report: &Report) -> Value {
+    serde_json::from_str(&report.to_json()).unwrap()
+}
+
+fn open(text: &str) -> Result<Report, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Report::load(file.path()).map_err(|error| error.to_string())
+}
+
+/// The healthy set-up, with a change.
+fn altered(change: impl FnOnce(&mut Value)) -> Report {
+    let mut report = value(&Report::load(&sample("version-1")).unwrap());
+    change(&mut report);
+    open(&report.to_string()).unwrap()
+}
+
+/// Gives every sample of the matching rungs one value.
+fn set_rate(report: &mut Value, layer: &str, variant: &str, megabytes: f64) {
+    let rungs = report["rungs"].as_array_mut().unwrap().iter_mut();
+    for rung in rungs.filter(|rung| rung["layer"] == layer && rung["variant"] == variant) {
+        for direction in ["read", "write"] {
+            rung[direction]["bytes_per_second"] = json!(megabytes * 1e6);
+            rung[direction]["samples"] = json!([megabytes * 1e6, megabytes * 1e6]);
+        }
+    }
+}
+
+fn add_rdma(report: &mut Value) {
+    let figure = json!({"bytes_per_second": 1e8});
+    let rung = json!({"layer": "nfs", "variant": "rdma", "transport": "rdma", "read": figure, "write": figure});
+    report["rungs"].as_array_mut().unwrap().push(rung);
+}
+
+fn experiment(change: &str, before: f64, after: f64) -> Value {
+    let arm = |megabytes: f64| json!({"label": "", "samples": [megabytes * 1e6, megabytes * 1e6]});
+    json!({"change": change, "load": "", "before": arm(before), "after": arm(after)})
+}
+
+fn finding(report: &Report, id: &str) -> Option<Value> {
+    value(report)["findings"].as_array().unwrap().iter().find(|f| f["id"] == id).cloned()
+}
+
+#[test]
+fn each_planted_fault_comes_first() {
+    for fault in PLANTED {
+        let first = &value(&planted(fault))["findings"][0];
+        assert_eq!(first["id"], fault);
+        assert!(first["commands"][0].is_string() && first["evidence"][0].is_string(), "{first}");
+    }
+}
+
+#[test]
+fn a_healthy_tcp_mount_hears_only_of_an_rdma_path() {
+    let report = altered(|_| ());
+    assert_eq!(PLANTED.iter().find_map(|id| finding(&report, id)), None);
+    let graded = |rdma| {
+        let report = altered(|report| {
+            add_rdma(report);
+            set_rate(report, "nfs", "tcp", 66.0);
+            set_rate(report, "nfs", "rdma", rdma);
+        });
+        finding(&report, "rdma-unused").unwrap()
+    };
+    assert_eq!(
+        (&graded(132.0)["severity"], &graded(132.0)["gain"]),
+        (&json!("advice"), &json!(2.0))
+    );
+    assert_eq!(graded(32.0)["severity"], "note");
+    assert!(
+        graded(32.0)["evidence"].to_string().contains("66.0 MB/s over TCP and 32.0 MB/s over RDMA")
+    );
+}
+
+#[test]
+fn a_server_that_wastes_its_disk_is_told_from_a_slow_disk() {
+    let judged = |disk| {
+        let report = altered(|report| {
+            report["experiments"] = json!([experiment("server-cache", 32.0, 700.0)]);
+            set_rate(report, "disk", "tmpfs", disk);
+            for variant in [
+                "direct, 1 stream",
+                "direct, 4 streams",
+                "buffered, 1 stream",
+                "buffered, 4 streams",
+            ] {
+                set_rate(report, "mount", variant, 32.0);
+            }
+        });
+        ["slow-disk", "disk-underused"].map(|id| finding(&report, id).is_some())
+    };
+    assert_eq!(judged(34.0), [true, false]);
+    assert_eq!(judged(144.0), [false, true]);
+}
+
+#[test]
+fn one_stream_one_connection_and_one_core_are_each_named() {
+    let report = altered(|report| {
+        set_rate(report, "mount", "buffered, 1 stream", 5.0);
+        set_rate(report, "mount", "buffered, 4 streams", 20.0);
+        report["mount"]["connections"] = json!(1);
+        report["experiments"] = json!([experiment("connections", 60.0, 90.0)]);
+        report["counters"]["server_cpu"] = json!({"busiest": 0.99, "mean": 0.02});
+    });
+    assert_eq!(finding(&report, "single-stream").unwrap()["gain"], 4.0);
+    assert!(
+        finding(&report, "single-connection").unwrap()["evidence"]
+            .to_string()
+            .contains("asked for nconnect=2")
+    );
+    assert!(
+        finding(&report, "saturated-core").unwrap()["evidence"]
+            .to_string()
+            .contains("server was 99%")
+    );
+    assert!(report.to_text(false).contains("More streams would help reads (4.0x)"));
+    assert_eq!(value(&report)["verdict"]["read"], "mount");
+}
+
+#[test]
+fn a_report_of_version_1_opens_whole() {
+    let stored: Value =
+        serde_json::from_slice(&std::fs::read(sample("version-1")).unwrap()).unwrap();
+    let opened = value(&Report::load(&sample("version-1")).unwrap());
+    for key in [
+        "version",
+        "wirefs",
+        "created",
+        "target",
+        "rungs",
+        "experiments",
+        "counters",
+        "mount",
+        "hosts",
+    ] {
+        assert_eq!(opened[key], stored[key], "{key}");
+    }
+}
+
+#[test]
+fn other_files_and_later_versions_are_refused_with_the_cause() {
+    assert!(open(r#"{"version": 2, "wirefs": "9.0.0"}"#).unwrap_err().contains("9.0.0"));
+    for text in ["", "{}", "[1]", r#"{"version": 1, "wirefs": "0.1.0", "rungs": 7}"#] {
+        assert!(open(text).unwrap_err().contains("not a report"), "{text}");
+    }
+    assert!(open(r#"{"version": 1, "wirefs": "9.0.0", "added-later": 1}"#).is_ok());
+}
+
+#[test]
+fn a_comparison_names_the_lowest_layer_that_changed_and_the_settings() {
+    let with = |wire, mount, kernel| {
+        altered(|report| {
+            set_rate(report, "wire", "tcp", wire);
+            set_rate(report, "mount", "direct, 1 stream", mount);
+            report["hosts"][0]["name"] = json!(format!("host-{kernel}"));
+            report["hosts"][1]["settings"]["kernel"] = json!(kernel);
+        })
+    };
+    let against = |mut report: Report| {
+        report.compare_with(&with(1000.0, 800.0, "6.1"));
+        value(&report)["comparison"].clone()
+    };
+    let upgraded = against(with(400.0, 300.0, "6.12"));
+    assert_eq!((&upgraded["read"], &upgraded["write"]), (&json!("wire"), &json!("wire")));
+    assert_eq!(
+        upgraded["settings"],
+        json!([{"name": "server.kernel", "before": "6.1", "after": "6.12"}])
+    );
+    assert_eq!(against(with(750.0, 80.0, "6.1"))["read"], "mount");
+    assert_eq!(against(with(950.0, 850.0, "6.1"))["read"], Value::Null);
+}
+
+#[test]
+fn the_text_fits_80_columns() {
+    for fault in PLANTED {
+        let mut report = planted(fault);
+        report.compare_with(&altered(|_| ()));
+        let text = report.to_text(false);
+        assert_eq!(text.lines().find(|line| line.chars().count() > 80), None);
+    }
+}
+
+#[test]
+fn names_stay_text_in_the_page_the_terminal_and_the_commands() {
+    let name = "<img src=x>\"'$(reboot)\x1b[2J";
+    let mut report = altered(|report| {
+        add_rdma(report);
+        report["target"] = json!(name);
+        report["hosts"][0]["name"] = json!(name);
+        report["hosts"][0]["settings"][name] = json!(name);
+        report["mount"]["point"] = json!(name);
+        report["rungs"][0]["variant"] = json!(name);
+    });
+    report.compare_with(&altered(|_| ()));
+    let page = report.to_html();
+    assert!(page.contains("&lt;img src=x&gt;") && !page.contains("<img"));
+    assert!(!report.to_text(false).contains('\x1b'));
+    let unmount = finding(&report, "rdma-unused").unwrap()["commands"][0].clone();
+    assert_eq!(shlex::split(unmount.as_str().unwrap()).unwrap(), ["umount", name]);
+}
