@@ -209,7 +209,7 @@ fn is_root(files: &store::Context<'_>, folder: &Handle) -> Result<bool> {
     }
 }
 
-fn file_type(kind: Kind) -> FileType {
+pub fn file_type(kind: Kind) -> FileType {
     match kind {
         Kind::Regular => FileType::Regular,
         Kind::Directory => FileType::Directory,

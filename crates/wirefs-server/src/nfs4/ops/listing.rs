@@ -1,7 +1,7 @@
 //! READDIR (RFC 8881 §18.23).
 
 use wirefs_proto::nfs4::{Attributes, Bitmap, ReaddirArgs, Status, Verifier, attr};
-use wirefs_store::{Entry, Found, Handle};
+use wirefs_store::{Entry, Found, Handle, Kind};
 use wirefs_transport::server::Reply;
 
 use crate::nfs4::Nfs4;
@@ -16,9 +16,9 @@ use crate::nfs4::stop::{Result, Stop, fail};
 const VERIFIER: Verifier = [0; 8];
 /// The end of the entries, and `eof`.
 const TRAILER_BYTES: usize = 8;
-/// What a directory entry tells by itself. It is all that Linux asks for in a plain listing,
-/// apart from the type.
-const IN_ENTRY: Bitmap = Bitmap::of(&[attr::RDATTR_ERROR, attr::FILEID, attr::MOUNTED_ON_FILEID]);
+/// What a directory entry tells by itself, and all that Linux asks for in a plain listing.
+const IN_ENTRY: Bitmap =
+    Bitmap::of(&[attr::TYPE, attr::RDATTR_ERROR, attr::FILEID, attr::MOUNTED_ON_FILEID]);
 
 /// The entries of one reply.
 struct Page<'a> {
@@ -92,11 +92,12 @@ impl Page<'_> {
         caller: &mut Caller<'_, '_>,
     ) -> Result<bool> {
         let volume = Volume::of(&caller.on(folder)?, folder, self.wanted)?;
-        let details = !self.wanted.without(IN_ENTRY).is_empty();
+        let mut details = !self.wanted.without(IN_ENTRY).is_empty();
         loop {
             caller.refresh_junctions();
             let junctions = std::mem::take(caller.junctions);
-            let (mut crossing, mut fitted) = (None, Ok(true));
+            let (mut crossing, mut fitted, mut needs_details) = (None, Ok(true), false);
+            let (start, mut previous) = (after, after);
             let mut each = |entry: &Entry<'_>| {
                 fitted = match &entry.details {
                     Some(Ok(Found { handle, .. }))
@@ -106,15 +107,25 @@ impl Page<'_> {
                         crossing = Some((entry.cookie, entry.name.to_vec(), *handle));
                         Ok(false)
                     }
+                    // A folder may be the way into another export.
+                    None if matches!(entry.kind, None | Some(Kind::Directory)) => {
+                        (needs_details, after) = (true, previous);
+                        Ok(false)
+                    }
                     _ => self.add_entry(entry, volume),
                 };
+                previous = entry.cookie;
                 fitted == Ok(true)
             };
             let listed = caller
                 .on(folder)
-                .and_then(|files| Ok(files.list(folder, after, details, &mut each)?));
+                .and_then(|files| Ok(files.list(folder, start, details, &mut each)?));
             *caller.junctions = junctions;
             let eof = listed?.eof;
+            if needs_details {
+                details = true;
+                continue;
+            }
             let Some((cookie, name, found)) = crossing else { return Ok(fitted? && eof) };
             if let Some(node) = caller.cross(folder, &name, found)?
                 && !self.add_node(cookie, &name, node, caller)?
@@ -129,6 +140,7 @@ impl Page<'_> {
         let Some(details) = entry.details else {
             let values = Attributes {
                 rdattr_error: Some(Status::Ok),
+                file_type: entry.kind.map(attributes::file_type),
                 fileid: Some(entry.fileid),
                 mounted_on_fileid: Some(entry.fileid),
                 ..Attributes::default()

@@ -90,7 +90,7 @@ impl State {
             sessions: HashMap::new(),
             slots: 0,
             opens: Opens::new(ids.boot),
-            recovery: Recovery::new(awaited, grace_deadline),
+            recovery: Recovery::new(awaited, grace_deadline, lease),
             confirmed: HashMap::new(),
             unconfirmed: HashMap::new(),
             clients_by_address: HashMap::new(),
@@ -112,7 +112,7 @@ impl State {
     }
 
     /// Whether the client may be given an open or a lock.
-    pub fn admit(&self, id: u64, reclaim: bool) -> Result<(), Status> {
+    pub fn admit(&mut self, id: u64, reclaim: bool) -> Result<(), Status> {
         let client = self.clients.get(&id).ok_or(Status::DeadSession)?;
         self.recovery.admit(&client.name, client.reclaim_complete, reclaim)
     }

@@ -4,9 +4,12 @@
 //! that state. Then no client can reclaim a lock that another has held in the meantime.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use wirefs_proto::nfs4::Status;
+
+/// How far the deadline moves at a time, while reclaims keep arriving.
+const EXTENSION: Duration = Duration::from_secs(2);
 
 pub struct Recovery {
     /// The clients of the last run that have not finished reclaiming, each with an id for `evict`.
@@ -14,13 +17,24 @@ pub struct Recovery {
     /// The clients of this run that have had state.
     enrolled: BTreeSet<String>,
     grace_deadline: Option<Instant>,
+    /// The deadline moves no further than this.
+    last_deadline: Instant,
+    /// Whether a reclaim has arrived since the deadline was set.
+    reclaiming: bool,
     unsaved: bool,
 }
 
 impl Recovery {
-    pub fn new(awaited: BTreeMap<String, u64>, deadline: Instant) -> Self {
+    pub fn new(awaited: BTreeMap<String, u64>, deadline: Instant, lease: Duration) -> Self {
         let grace_deadline = (!awaited.is_empty()).then_some(deadline);
-        Self { awaited, enrolled: BTreeSet::new(), grace_deadline, unsaved: false }
+        Self {
+            awaited,
+            enrolled: BTreeSet::new(),
+            grace_deadline,
+            last_deadline: deadline + lease,
+            reclaiming: false,
+            unsaved: false,
+        }
     }
 
     /// `Some` for as long as the grace period lasts.
@@ -33,12 +47,18 @@ impl Recovery {
     }
 
     /// Whether a client may be given an open or a lock (§18.51.3).
-    pub fn admit(&self, name: &str, reclaim_complete: bool, reclaim: bool) -> Result<(), Status> {
+    pub fn admit(
+        &mut self,
+        name: &str,
+        reclaim_complete: bool,
+        reclaim: bool,
+    ) -> Result<(), Status> {
         if reclaim && (reclaim_complete || !self.awaited.contains_key(name)) {
             Err(Status::NoGrace)
         } else if !reclaim && (!reclaim_complete || self.grace_deadline.is_some()) {
             Err(Status::Grace)
         } else {
+            self.reclaiming |= reclaim;
             Ok(())
         }
     }
@@ -62,6 +82,9 @@ impl Recovery {
     /// Gives up on those still awaited once the deadline has passed, and returns them.
     pub fn tick(&mut self, now: Instant) -> Vec<String> {
         if self.grace_deadline.is_none_or(|deadline| now < deadline) {
+            return Vec::new();
+        } else if std::mem::take(&mut self.reclaiming) && now < self.last_deadline {
+            self.grace_deadline = Some(now + EXTENSION);
             return Vec::new();
         }
         self.unsaved |= !self.awaited.is_empty();

@@ -1,4 +1,6 @@
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+
+use wirefs_proto::xdr::Decoder;
 
 use super::site::*;
 
@@ -10,10 +12,10 @@ const EXPORTS: &str = "
     /home             192.0.2.2(rw,no_root_squash)
 ";
 
-/// Reads a folder in replies of `max_bytes`, and returns each name with its handle.
-fn list(host: &Host<'_>, path: &str, max_bytes: u32) -> Vec<(String, Vec<u8>)> {
+/// Reads a folder in replies of `max_bytes`, and returns each name with its value of `attribute`.
+fn list(host: &Host<'_>, path: &str, attribute: u32, max_bytes: u32) -> Vec<(String, Vec<u8>)> {
     let (folder, mut entries) = (host.find(path).unwrap(), Vec::new());
-    let attributes = Bitmap::of(&[attr::TYPE, attr::FILEHANDLE]);
+    let attributes = Bitmap::of(&[attribute]);
     let mut args =
         ReaddirArgs { cookie: 0, verifier: [0; 8], max_name_bytes: 0, max_bytes, attributes };
     loop {
@@ -23,8 +25,7 @@ fn list(host: &Host<'_>, path: &str, max_bytes: u32) -> Vec<(String, Vec<u8>)> {
         assert!(body.rest().len() <= max_bytes as usize);
         body.get::<Verifier>().unwrap();
         while let Some(Entry { cookie, name, attributes }) = body.get().unwrap() {
-            let handle = attributes.parse().unwrap().filehandle.unwrap();
-            entries.push((String::from_utf8(name.to_vec()).unwrap(), handle.to_vec()));
+            entries.push((String::from_utf8(name.to_vec()).unwrap(), attributes.values.to_vec()));
             args.cookie = cookie;
         }
         if body.bool().unwrap() {
@@ -35,7 +36,7 @@ fn list(host: &Host<'_>, path: &str, max_bytes: u32) -> Vec<(String, Vec<u8>)> {
 }
 
 fn names(host: &Host<'_>, path: &str) -> Vec<String> {
-    list(host, path, 160).into_iter().map(|(name, _)| name).collect()
+    list(host, path, attr::FILEHANDLE, 160).into_iter().map(|(name, _)| name).collect()
 }
 
 fn create_in(host: &Host<'_>, path: &str) -> Result<(), Status> {
@@ -76,8 +77,8 @@ fn a_nested_export_has_its_own_options() {
     assert_eq!(create_in(&host, "srv/a/inner"), Err(Status::Rofs));
     assert_eq!(create_in(&host, "srv/a/plain/inner/deep"), Err(Status::Rofs));
     assert_eq!(create_in(&host, "srv/a/inner/deep"), Ok(()));
-    let deep = ("deep".to_owned(), host.find("srv/a/inner/deep").unwrap());
-    assert_eq!(list(&host, "srv/a/inner", 4096), [deep]);
+    let [(_, listed)] = &list(&host, "srv/a/inner", attr::FILEHANDLE, 4096)[..] else { panic!() };
+    assert_eq!(Decoder::new(listed).get(), Ok(&host.find("srv/a/inner/deep").unwrap()[..]));
 }
 
 #[test]
@@ -117,11 +118,17 @@ fn a_reload_shows_at_once() {
 }
 
 #[test]
-fn a_long_listing_has_each_name_once() {
+fn a_long_listing_has_each_name_once_with_its_type() {
     let site = Site::new();
-    let made: BTreeSet<String> = (0..300).map(|n| format!("{n:0width$}", width = n % 9)).collect();
-    for name in &made {
-        std::fs::write(site.path("data").join(name), "").unwrap();
+    let mut made = BTreeMap::new();
+    for number in 0..300 {
+        let name = format!("{number:0width$}", width = number % 9);
+        let path = site.path("data").join(&name);
+        let kind = match number % 40 {
+            0 => std::fs::create_dir(path).map(|()| FileType::Directory),
+            _ => std::fs::write(path, "").map(|()| FileType::Regular),
+        };
+        made.insert(name, (kind.unwrap() as u32).to_be_bytes().to_vec());
     }
-    assert!(list(&site.mount(1), "", 1000).into_iter().map(|(name, _)| name).eq(made));
+    assert_eq!(list(&site.mount(1), "", attr::TYPE, 1000), Vec::from_iter(made));
 }

@@ -105,6 +105,19 @@ fn a_client_that_missed_one_grace_period_cannot_use_the_next() {
 }
 
 #[test]
+fn grace_lasts_while_reclaims_arrive_but_at_most_a_lease_longer() {
+    let (site, old) = restarted(&[1]);
+    site.pass(GRACE - SECOND);
+    let slow = site.connect(1, [0; 8]);
+    for _ in 0..LEASE.as_secs() {
+        slow.reclaim(&old.handle).unwrap();
+        site.pass(SECOND);
+    }
+    site.pass(SECOND);
+    assert_eq!(slow.reclaim(&old.handle), Err(Status::NoGrace));
+}
+
+#[test]
 fn a_restart_within_grace_forgets_nobody() {
     let (site, old) = restarted(&[1, 2]);
     site.mount(2);
