@@ -6,6 +6,7 @@
 
 mod data;
 mod descriptors;
+mod durability;
 mod handles;
 mod names;
 mod privileged;

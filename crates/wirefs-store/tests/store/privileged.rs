@@ -2,16 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use wirefs_store::*;
 
 use crate::served::*;
-
-fn run(program: &str, arguments: &[&str], path: &Path) {
-    assert!(Command::new(program).args(arguments).arg(path).status().unwrap().success());
-}
 
 #[test]
 #[ignore = "needs root"]
@@ -153,28 +147,12 @@ fn a_loop_that_keeps_its_credentials_moves_data_and_leaves_the_rest_to_workers()
     assert_eq!(mode_now(), 0o777);
 }
 
-struct Mounted(PathBuf);
-
-impl Mounted {
-    fn at(path: PathBuf) -> Self {
-        fs::create_dir_all(&path).unwrap();
-        run("mount", &["-t", "tmpfs", "nested"], &path);
-        Self(path)
-    }
-}
-
-impl Drop for Mounted {
-    fn drop(&mut self) {
-        run("umount", &["--lazy"], &self.0);
-    }
-}
-
 #[test]
 #[ignore = "needs root"]
 fn a_nested_mount_is_entered_only_with_crossmnt() {
     for mut served in everywhere() {
         let above = served.put("above/nested/covered", b"").fsid();
-        let mounted = Mounted::at(served.path("above/nested"));
+        let mounted = Mounted::at(served.path("above/nested"), &["-t", "tmpfs", "nested"]);
         served.options.crossmnt = true;
         let (file, nested) =
             (served.put("above/nested/a/file", b"inside"), served.find("above/nested"));

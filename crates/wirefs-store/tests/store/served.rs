@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -142,4 +143,24 @@ pub fn contents(context: Context<'_>, file: &Handle) -> Result<Vec<u8>> {
 
 pub fn write(context: Context<'_>, file: &Handle, data: &[u8]) -> Result<usize> {
     Ok(context.write(file, 0, data, Stability::Unstable, false)?.count)
+}
+
+pub fn run(program: &str, arguments: &[&str], path: &Path) {
+    assert!(Command::new(program).args(arguments).arg(path).status().unwrap().success());
+}
+
+pub struct Mounted(pub PathBuf);
+
+impl Mounted {
+    pub fn at(path: PathBuf, arguments: &[&str]) -> Self {
+        fs::create_dir_all(&path).unwrap();
+        run("mount", arguments, &path);
+        Self(path)
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        run("umount", &["--lazy"], &self.0);
+    }
 }
