@@ -203,8 +203,10 @@ impl Attempt<'_> {
         let (namespace, dir, name) = match self.find_dir(protocol, &self.path).await {
             Ok((namespace, dir)) => (namespace, dir, PathBuf::new()),
             Err(error) => {
+                // A server's MOUNT may give the handle of a file that its own host has removed.
+                use ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
                 let is_other =
-                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                    matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle);
                 let parts = self.path.parent().zip(self.path.file_name());
                 let (parent, name) = parts.filter(|_| is_other && self.or_parent).ok_or(error)?;
                 let (namespace, dir) = self.find_dir(protocol, parent).await?;
