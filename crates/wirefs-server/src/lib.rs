@@ -18,6 +18,7 @@
 //! ```
 
 mod access;
+mod access_bits;
 pub mod config;
 mod mount;
 mod nfs3;

@@ -36,6 +36,13 @@ pub(crate) struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// Logs a change that failed as read-only, if the export's options are the cause.
+    pub fn note_read_only(&mut self, export: ExportId) {
+        if self.enter(export).is_ok_and(|files| !files.options.writable) {
+            self.access.note_read_only(self.peer, export);
+        }
+    }
+
     /// Checks the caller's right to `export`, and returns the store as that caller may use it.
     #[inline]
     pub fn enter(&mut self, export: ExportId) -> Result<Context<'_>, Denied> {

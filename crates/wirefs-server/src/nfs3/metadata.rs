@@ -1,16 +1,13 @@
 //! The procedures that read and set the attributes of a file or of its file system.
 
-use wirefs_proto::nfs3::{
-    self, ACCESS_DELETE, ACCESS_EXECUTE, ACCESS_EXTEND, ACCESS_LOOKUP, ACCESS_MODIFY, ACCESS_READ,
-    AccessArgs, AccessOk, FsinfoOk, FsstatOk, PathconfOk, SetattrArgs,
-};
-use wirefs_store::Kind;
+use wirefs_proto::nfs3::{self, AccessArgs, AccessOk, FsinfoOk, FsstatOk, PathconfOk, SetattrArgs};
 use wirefs_sys::buffer::{MAX_PAYLOAD_BYTES, PAGE_BYTES};
 use wirefs_transport::server::Reply;
 
 use super::convert::{new_attributes, post_op, store_time, wcc, wire_attributes};
 use super::listing::LISTING_BYTES_LIMIT;
 use super::{Done, arguments, enter, succeed};
+use crate::access_bits;
 use crate::request::Request;
 
 pub(super) fn getattr(request: &mut Request<'_>, reply: &mut Reply) -> Done {
@@ -27,19 +24,11 @@ pub(super) fn setattr(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     succeed(reply, wcc(&change.after))
 }
 
-/// RFC 1813 §3.3.4.
 pub(super) fn access(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     let AccessArgs { object, access: asked } = arguments(request)?;
     let (store, file) = enter(request, object)?;
     let (may, attributes) = store.access(&file)?;
-    let bits = |is_allowed: bool, bits: u32| if is_allowed { bits } else { 0 };
-    let granted = bits(may.read, ACCESS_READ)
-        | if attributes.kind == Kind::Directory {
-            bits(may.execute, ACCESS_LOOKUP)
-                | bits(may.write && may.execute, ACCESS_MODIFY | ACCESS_EXTEND | ACCESS_DELETE)
-        } else {
-            bits(may.execute, ACCESS_EXECUTE) | bits(may.write, ACCESS_MODIFY | ACCESS_EXTEND)
-        };
+    let granted = access_bits::allowed(attributes.kind, may);
     succeed(reply, AccessOk { attributes: post_op(&attributes), access: asked & granted })
 }
 

@@ -152,7 +152,7 @@ fn run(plan: &Plan, request: &mut Request<'_>, reply: &mut Reply) -> Result<(), 
     if status == Status::Rofs
         && let Ok(file) = arguments(request).and_then(handle)
     {
-        request.access.note_read_only(request.peer, file.export());
+        request.note_read_only(file.export());
     }
     reply.truncate(start);
     let mut encoder = reply.encoder();

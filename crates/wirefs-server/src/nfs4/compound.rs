@@ -259,10 +259,8 @@ impl Compound<'_, '_> {
         if op == Op::Setattr {
             self.put(&Bitmap::EMPTY);
         }
-        if let (Status::Rofs, Ok(Node::Real(file))) = (status, self.node())
-            && self.caller.on(&file).is_ok_and(|files| !files.options.writable)
-        {
-            self.caller.request.access.note_read_only(self.caller.request.peer, file.export());
+        if let (Status::Rofs, Ok(Node::Real(file))) = (status, self.node()) {
+            self.caller.request.note_read_only(file.export());
         }
         status
     }

@@ -1,11 +1,12 @@
 //! Reading, comparing and setting attributes (RFC 8881 §18.1, §18.7, §18.15, §18.24, §18.30).
 
-use wirefs_proto::nfs4::access::*;
+use wirefs_proto::nfs4::access::{XATTR_LIST, XATTR_READ, XATTR_WRITE};
 use wirefs_proto::nfs4::{AccessResult, Bitmap, Fattr, SetattrArgs, Status, attr, share};
 use wirefs_proto::xdr::Encoder;
 use wirefs_store::{Access, Kind};
 use wirefs_transport::server::Placement;
 
+use crate::access_bits::{self, when};
 use crate::nfs4::attributes::{self, Facts};
 use crate::nfs4::compound::{Compound, real};
 use crate::nfs4::namespace::Node;
@@ -55,23 +56,17 @@ impl Compound<'_, '_> {
     }
 
     pub(super) fn access(&mut self, asked: u32) -> Result {
-        let (kind, Access { read, write, execute }) = match self.node()? {
+        let (kind, may) = match self.node()? {
             Node::Pseudo(_) => {
                 (Kind::Directory, Access { read: true, write: false, execute: true })
             }
             Node::Real(file) => (file.kind(), self.caller.on(&file)?.access(&file)?.0),
         };
-        let (to_execute, to_write, may_write) = match kind {
-            Kind::Directory => (LOOKUP, MODIFY | EXTEND | DELETE, write && execute),
-            _ => (EXECUTE, MODIFY | EXTEND, write),
-        };
-        let xattr_bits = if self.header.minor_version >= 2 { XATTR_BITS } else { 0 };
-        let supported = asked & (READ | to_write | to_execute | xattr_bits);
-        let when = |allowed: bool, bits: u32| if allowed { bits } else { 0 };
-        let allowed = when(read, READ | XATTR_READ | XATTR_LIST)
-            | when(may_write, to_write)
-            | when(write, XATTR_WRITE)
-            | when(execute, to_execute);
+        let xattr_bits = when(self.header.minor_version >= 2, XATTR_BITS);
+        let supported = asked & (access_bits::supported(kind) | xattr_bits);
+        let allowed = access_bits::allowed(kind, may)
+            | when(may.read, XATTR_READ | XATTR_LIST)
+            | when(may.write, XATTR_WRITE);
         self.put(&AccessResult { supported, allowed: allowed & supported });
         Ok(())
     }
