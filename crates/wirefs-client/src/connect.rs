@@ -19,7 +19,7 @@ use crate::{Buffer, Error, Result, Transport, Url, Version, error, v3, v4};
 const TCP_PORT: u16 = 2049;
 const RDMA_PORT: u16 = 20049;
 /// How long to try a better way when there is one that would do.
-const TRIAL: Duration = Duration::from_secs(2);
+const TRIAL: Duration = Duration::from_secs(5);
 const DEFAULT_UNCOMMITTED_BYTES: usize = 128 << 20;
 /// What the pool may hold for calls in flight before it gives up idle buffers of other sizes.
 const IN_FLIGHT_BYTES: usize = 64 << 20;
