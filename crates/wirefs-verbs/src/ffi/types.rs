@@ -49,7 +49,7 @@ macro_rules! constants {
     };
 }
 
-pub type Post<T> = Option<unsafe extern "C" fn(*mut ibv_qp, *mut T, *mut *mut T) -> c_int>;
+type Post<T> = Option<unsafe extern "C" fn(*mut ibv_qp, *mut T, *mut *mut T) -> c_int>;
 
 structures! {
     struct ibv_device {
