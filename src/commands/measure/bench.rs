@@ -14,7 +14,7 @@ use super::fio_options::FioOptions;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A folder, a file, or nfs://HOST[:PORT]/PATH[?version=&proto=&nconnect=]
+    /// A folder, a file, or nfs://HOST/PATH[?version=&proto=&nconnect=]
     target: Option<PathBuf>,
 
     /// A fio job file; options before the first --name override it
