@@ -11,11 +11,7 @@ pub type SetattrResult = Outcome<Wcc, Wcc>;
 pub type AccessResult = Outcome<AccessOk, PostOp>;
 
 pub const ACCESS_READ: u32 = 0x01;
-pub const ACCESS_LOOKUP: u32 = 0x02;
 pub const ACCESS_MODIFY: u32 = 0x04;
-pub const ACCESS_EXTEND: u32 = 0x08;
-pub const ACCESS_DELETE: u32 = 0x10;
-pub const ACCESS_EXECUTE: u32 = 0x20;
 
 crate::xdr_enum! {
     pub enum FileType {

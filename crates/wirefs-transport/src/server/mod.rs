@@ -17,15 +17,11 @@ use wirefs_sys::Patience;
 use crate::Transport;
 pub use counters::{Counter, LoopCounters};
 pub(crate) use lane::{Lane, Message, Served};
+pub(crate) use listen::Loops;
 pub use listen::{Server, Settings, bind_tcp};
+pub(crate) use reply::Attachment;
 pub(crate) use reply::Payload;
 pub use reply::{Placement, Reply};
-#[allow(unused_imports)]
-pub(crate) use {
-    event_loop::EventLoop,
-    listen::{Loops, Ticket},
-    reply::Attachment,
-};
 
 /// The far end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

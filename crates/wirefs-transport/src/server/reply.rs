@@ -32,7 +32,6 @@ pub(crate) struct Attachment {
     /// Where in the head the payload and its padding belong.
     pub position: usize,
     pub payload: Payload,
-    #[allow(dead_code)]
     pub placement: Placement,
 }
 
