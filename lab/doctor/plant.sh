@@ -2,15 +2,6 @@
 # Plants a fault under the kernel's NFS server and client. It brings in guest/lib.sh.
 source lab/guest/lib.sh
 
-# Puts ext4 on a disk in memory, with the null_blk settings given, at $EXPORT.
-make_disk() { # SETTING...
-  # A throttled request must fit the budget of one tick, or it never ends.
-  modprobe null_blk nr_devices=1 gb=1 memory_backed=1 max_sectors=128 "$@"
-  modprobe ext4
-  mkfs.ext4 -q -O ^has_journal -E nodiscard,lazy_itable_init=1 -b 4096 -N 1024 /dev/nullb0
-  mount -o noinit_itable /dev/nullb0 $EXPORT
-}
-
 start_agent() {
   "$WIREFS" agent --allow $ADDRESS --scratch $EXPORT &>>$SERVER_LOG &
   AGENT_PID=$!

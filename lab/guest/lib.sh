@@ -48,6 +48,15 @@ make_export() { # tmpfs|ext4|xfs [SIZE]
   fi
 }
 
+# Puts ext4 on a disk in memory, with the null_blk settings given, at $EXPORT.
+make_disk() { # SETTING...
+  # A throttled request must fit the budget of one tick, or it never ends.
+  modprobe null_blk nr_devices=1 gb=1 memory_backed=1 max_sectors=128 "$@"
+  modprobe ext4
+  mkfs.ext4 -q -O ^has_journal -E nodiscard,lazy_itable_init=1 -b 4096 -N 1024 /dev/nullb0
+  mount -o noinit_itable /dev/nullb0 $EXPORT
+}
+
 nfs_port_is_open() { [[ $(ss --no-header --listening --tcp --numeric 'sport = 2049') ]]; }
 server_is_ready() {
   kill -0 "$SERVER_PID" 2>/dev/null || fail "wirefs ended as it started"
@@ -73,6 +82,8 @@ kill_wirefs() {
   wait "$SERVER_PID" 2>/dev/null || true
 }
 
+rpcbind_answers() { timeout 3 rpcinfo -p &>/dev/null; }
+
 # Serves $EXPORT under its own path with the kernel's server, on the same ports as wirefs.
 start_kernel_server() {
   modprobe nfsd
@@ -80,7 +91,7 @@ start_kernel_server() {
   mkdir -p /run/rpcbind
   rpcbind -f &
   KERNEL_DAEMONS=($!)
-  wait_until 30 timeout 3 rpcinfo -p >/dev/null
+  wait_until 30 rpcbind_answers
   # The pseudo-root cannot cross the overlay, so a tmpfs that holds the same path stands for it.
   mkdir -p /run/lab/root$EXPORT
   mount --bind $EXPORT /run/lab/root$EXPORT
