@@ -9,6 +9,7 @@ use rustix::io::{ReadWriteFlags, pread, preadv2};
 use crate::files::traits::Medium;
 use crate::open::cache::{Authorised, View};
 use crate::open::node::Direction;
+use crate::open::streams::Route;
 use crate::{Attributes, Context, Errno, Error, Handle, Patience, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,11 +46,14 @@ impl Context<'_> {
         let buffer = &mut buffer[..wanted];
         let count = match self.patience {
             _ if view.node.medium() == Medium::Memory => read_all(view, offset, buffer)?,
-            Patience::Inline if trips(view, offset, wanted as u64) => {
+            Patience::Inline
+                if trips(view, offset, wanted as u64)
+                    || granted.may_read_directly(offset, buffer) =>
+            {
                 return Err(Error::WouldBlock);
             }
             Patience::Inline => read_cached(view, offset, buffer)?,
-            Patience::MayWait => read_from_disk(&granted, offset, buffer)?,
+            Patience::MayWait => self.read_from_disk(&granted, offset, buffer)?,
         };
         let end = offset + count as u64;
         // Well inside the file, its size need not be asked for. If it has just shrunk to end right
@@ -79,10 +83,28 @@ impl Context<'_> {
         }
         if trips(&view, offset, length) {
             self.leave_loop_if(true)?;
-            view.read_ahead(offset..offset + length, attributes.size);
+            view.read_ahead(offset..offset + length, attributes.size, Route::ThroughCache);
         }
         let eof = offset + length == attributes.size;
         Ok(Some(Resident { file: view, offset, length: length as usize, eof, attributes }))
+    }
+
+    fn read_from_disk(&self, file: &Authorised, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let (view, length) = (&file.view, buffer.len() as u64);
+        let waiting = file.may_read_directly(offset, buffer).then(|| view.wait_for(length));
+        let (mut count, wanted) = match &waiting {
+            Some(waiting) if waiting.is_deep => (0, Route::Direct),
+            Some(_) => (0, Route::ThroughCache),
+            None => (read_cached(view, offset, buffer).unwrap_or(0), Route::ThroughCache),
+        };
+        let is_missing = count < buffer.len() && offset + (count as u64) < file.recent_size;
+        if view.node.volume.traits.shows_cache
+            && (is_missing || trips(view, offset, length))
+            && view.read_ahead(offset..offset + length, file.recent_size, wanted) == Route::Direct
+        {
+            count = self.read_directly(view, offset, buffer);
+        }
+        Ok(count + read_all(view, offset + count as u64, &mut buffer[count..])?)
     }
 }
 
@@ -99,22 +121,12 @@ pub(super) fn read_all(file: &View, offset: u64, buffer: &mut [u8]) -> Result<us
     Ok(count)
 }
 
-fn read_cached(view: &View, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+pub(crate) fn read_cached(view: &View, offset: u64, buffer: &mut [u8]) -> Result<usize> {
     if !view.node.volume.traits.shows_cache {
         return Err(Error::WouldBlock);
     }
     preadv2(view, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)
         .map_err(|_| Error::WouldBlock)
-}
-
-fn read_from_disk(file: &Authorised, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-    let (view, length) = (&file.view, buffer.len() as u64);
-    let cached = read_cached(view, offset, buffer).unwrap_or(0);
-    let is_missing = cached < buffer.len() && offset + (cached as u64) < file.recent_size;
-    if view.node.volume.traits.shows_cache && (is_missing || trips(view, offset, length)) {
-        view.read_ahead(offset..offset + length, file.recent_size);
-    }
-    Ok(cached + read_all(view, offset + cached as u64, &mut buffer[cached..])?)
 }
 
 #[inline]

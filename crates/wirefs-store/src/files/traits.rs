@@ -58,7 +58,9 @@ pub(crate) struct Traits {
     pub(crate) has_ordered_journal: bool,
     /// Whether the kernel shows what it caches, through `RWF_NOWAIT` and `cachestat`.
     pub(crate) shows_cache: bool,
+    /// The most that the kernel reads ahead when asked once: one request of the block device.
     pub(crate) read_ahead_step: u64,
+    pub(crate) is_solid_state: bool,
     pub(crate) max_links: u32,
 }
 
@@ -89,7 +91,9 @@ impl Traits {
             syncs_name_with_file: matches!(magic, EXT4 | XFS),
             has_ordered_journal: magic == XFS || (magic == EXT4 && journal_thread(root).is_some()),
             shows_cache: matches!(magic, BTRFS | EXT4 | F2FS | XFS),
-            read_ahead_step: read_ahead_step(root).unwrap_or(0).clamp(128 << 10, 2 << 20),
+            read_ahead_step: queue_setting(root, "max_sectors_kb").unwrap_or(0).clamp(128, 2048)
+                << 10,
+            is_solid_state: queue_setting(root, "rotational") == Some(0),
             max_links: match magic {
                 EXT4 => 65_000,
                 BTRFS => 65_535,
@@ -120,13 +124,11 @@ fn journal_thread(root: BorrowedFd<'_>) -> Option<u32> {
     std::fs::read_to_string(task).ok()?.trim().parse().ok()
 }
 
-/// The most that the kernel reads ahead when asked once: what the file system's block device takes
-/// in one request. A partition has its disk's queue.
-fn read_ahead_step(root: BorrowedFd<'_>) -> Option<u64> {
+/// A setting of the file system's block device. A partition has its disk's queue.
+fn queue_setting(root: BorrowedFd<'_>, name: &str) -> Option<u64> {
     let device = block_device(&stat(root).ok()?);
-    let read = |queue| std::fs::read_to_string(device.join(queue).join("max_sectors_kb"));
-    let kibibytes: u64 = read("queue").or_else(|_| read("../queue")).ok()?.trim().parse().ok()?;
-    Some(kibibytes << 10)
+    let read = |queue| std::fs::read_to_string(device.join(queue).join(name));
+    read("queue").or_else(|_| read("../queue")).ok()?.trim().parse().ok()
 }
 
 fn block_device(status: &Statx) -> PathBuf {

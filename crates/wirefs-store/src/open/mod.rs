@@ -2,11 +2,12 @@
 
 pub(crate) mod cache;
 pub(crate) mod descriptor;
+mod direct;
 pub(crate) mod node;
 pub(crate) mod nodes;
 pub(crate) mod parallel;
 mod pattern;
-mod streams;
+pub(crate) mod streams;
 pub(crate) mod sync;
 
 use rustix::time::{ClockId, clock_gettime};

@@ -13,6 +13,7 @@ use wirefs_sys::files::{cached_pages, start_write_back};
 use wirefs_sys::sync::SharedMutex;
 
 use super::cache::View;
+use super::direct::{Direct, outgrows_cache};
 use super::node::Node;
 use super::pattern::{MAX_STREAMS, Pattern};
 
@@ -26,6 +27,13 @@ const KEPT_BEHIND_BYTES: u64 = 256 << 20;
 
 static HELPERS: AtomicUsize = AtomicUsize::new(0);
 
+/// How a read gets its data from the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    ThroughCache,
+    Direct,
+}
+
 #[derive(Default)]
 struct Side {
     pattern: SharedMutex<Pattern>,
@@ -36,6 +44,7 @@ struct Side {
 pub(crate) struct Streams {
     reads: Side,
     writes: Side,
+    pub(super) direct: Direct,
     /// The bytes written back early since the last sync.
     written_back: AtomicU64,
     /// Held while the disk is asked to read, so that it is asked in order.
@@ -77,7 +86,7 @@ impl Side {
 }
 
 impl Node {
-    fn streams(&self) -> &Streams {
+    pub(super) fn streams(&self) -> &Streams {
         self.streams.get_or_init(Box::default)
     }
 
@@ -91,24 +100,35 @@ impl Node {
 
 impl View {
     /// Call on a worker, before a read that is not in memory or that trips a wire.
-    pub(crate) fn read_ahead(self: &Arc<Self>, request: Range<u64>, file_size: u64) {
+    ///
+    /// Only a file's one stream gets a `wanted` direct route: others may follow in its tracks.
+    pub(crate) fn read_ahead(
+        self: &Arc<Self>,
+        request: Range<u64>,
+        file_size: u64,
+        wanted: Route,
+    ) -> Route {
         let streams = self.node.streams();
         for wire in streams.tripwires.iter().filter(|wire| is_tripped(wire, &request)) {
             wire.store(0, Relaxed);
         }
         let mut pattern = streams.reads.pattern.lock();
-        let Some(index) = pattern.observe(request.clone()) else { return };
+        let Some(index) = pattern.observe(request.clone()) else { return Route::ThroughCache };
         let is_alone = pattern.sequential_count() == 1;
         let stream = &mut pattern.streams[index];
+        if is_alone && wanted == Route::Direct {
+            stream.pending = stream.span.end..stream.span.end;
+            return Route::Direct;
+        }
         let wanted_before = stream.pending.end;
         let wire = stream.look_ahead(file_size);
         let (span, pending) = (stream.span.clone(), stream.pending.clone());
         if pending.end == wanted_before && pending.start >= request.end {
-            return;
+            return Route::ThroughCache;
         }
         if self.holds_in_memory(&pending) {
             stream.pending.start = pending.end;
-            return;
+            return Route::ThroughCache;
         }
         streams.tripwires[index].store(wire, Relaxed);
         drop(pattern);
@@ -124,11 +144,12 @@ impl View {
             |streams| &streams.reads,
             |view| view.ask_to_read(|_, wanted| Some(wanted.start)),
         );
-        if is_alone && file_size > half_of_memory() {
+        if is_alone && outgrows_cache(file_size) {
             let behind = span.end.saturating_sub(KEPT_BEHIND_BYTES);
             let start = behind.saturating_sub(2 * (pending.end - wanted_before)).max(span.start);
             self.advise(start..behind, Advice::DontNeed);
         }
+        Route::ThroughCache
     }
 
     fn ask_to_read(&self, rank: impl Fn(usize, &Range<u64>) -> Option<u64>) -> bool {
@@ -211,12 +232,4 @@ impl View {
             finish(self);
         }
     }
-}
-
-fn half_of_memory() -> u64 {
-    static BYTES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
-        let system = rustix::system::sysinfo();
-        system.totalram * u64::from(system.mem_unit) / 2
-    });
-    *BYTES
 }
