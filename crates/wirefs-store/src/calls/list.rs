@@ -19,8 +19,8 @@ use crate::{Attributes, Context, Errno, Error, Found, Handle, Kind, Result};
 pub(super) const FIRST_COOKIE: u64 = 3;
 /// Marks a position below [`FIRST_COOKIE`]. No position has this bit.
 const LOW_POSITION: u64 = 1 << 63;
-/// Whatever is read beyond the end of a reply is read in vain.
-const READ_BYTES: usize = 8 << 10;
+/// About 60 names. Whatever is read beyond the end of a reply is read, and on ext4 hashed, in vain.
+const READ_BYTES: usize = 2 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
