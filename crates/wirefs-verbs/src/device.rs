@@ -57,6 +57,7 @@ pub struct Device {
     pub(crate) context: Handle<ffi::ibv_context>,
     name: String,
     limits: Limits,
+    invalidates: bool,
     _open: OpenDevices,
 }
 
@@ -85,7 +86,15 @@ impl Device {
             transfer_bytes: all.max_mr_size.min(one.max_msg_sz.into()) as usize,
             is_iwarp: transport == ffi::IBV_TRANSPORT_IWARP,
         };
-        Ok(Arc::new(Self { api, context, name: name.into_owned(), limits, _open: open }))
+        let invalidates = all.device_cap_flags & ffi::IBV_DEVICE_MEM_MGT_EXTENSIONS != 0;
+        Ok(Arc::new(Self {
+            api,
+            context,
+            name: name.into_owned(),
+            limits,
+            invalidates,
+            _open: open,
+        }))
     }
 
     /// As in sysfs, such as `mlx5_0`.
@@ -95,6 +104,11 @@ impl Device {
 
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// Whether it has Send With Invalidate.
+    pub fn invalidates(&self) -> bool {
+        self.invalidates
     }
 }
 

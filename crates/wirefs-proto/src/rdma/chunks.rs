@@ -78,6 +78,16 @@ pub struct Lists<C> {
 }
 
 impl<'a> Lists<Chunk<'a>> {
+    /// The key of all the segments, if they share one. Among several, one may outlive the call, as
+    /// that of Linux's padding segment does, and nothing says which (RFC 8797 §3.2).
+    #[inline]
+    pub fn only_handle(&self) -> Option<u32> {
+        let chunks = [self.call, self.data.map(|(_, chunk)| chunk), self.write, self.reply];
+        let mut segments = chunks.into_iter().flatten().flat_map(Chunk::segments);
+        let first = segments.next()?.handle;
+        segments.all(|segment| segment.handle == first).then_some(first)
+    }
+
     pub(super) fn decode(decoder: &mut Decoder<'a>) -> Result<Self> {
         let call = Chunk::decode_run(decoder, 0)?;
         let data = match decoder.clone().get::<Option<u32>>()? {

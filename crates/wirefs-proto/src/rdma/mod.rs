@@ -8,4 +8,4 @@ mod tests;
 
 pub use chunks::{Chunk, Lists, MAX_SEGMENTS, Segment};
 pub use header::{Body, Header, Refusal, Unusable, encode_header, encode_refusal};
-pub use private_data::InlineSizes;
+pub use private_data::{InlineSizes, allows_invalidation};

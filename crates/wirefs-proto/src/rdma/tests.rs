@@ -95,7 +95,8 @@ proptest! {
     #[test]
     fn private_data_is_found_at_any_offset(send in 1..=256usize, receive in 1..=256usize, at in 0..40usize) {
         let sizes = InlineSizes { send_bytes: send << 10, receive_bytes: receive << 10 };
-        let padded = [&vec![0xf6; at][..], &sizes.encode(), &[0; 20]].concat();
+        let padded = [&vec![0xf6; at][..], &sizes.encode_as_server(at % 2 == 0), &[0; 20]].concat();
+        prop_assert_eq!(allows_invalidation(&padded), at % 2 == 0);
         prop_assert_eq!(InlineSizes::decode(&padded), sizes);
     }
 }
@@ -159,6 +160,7 @@ fn thresholds_are_the_smaller_of_the_two_ends() {
         receive_bytes: receive << 10,
     };
     assert_eq!(sizes(4, 9).encode(), [0xf6, 0xab, 0x0e, 0x18, 1, 0, 3, 8]);
+    assert_eq!(sizes(4, 9).encode_as_server(true)[5], 1);
     assert_eq!(InlineSizes::decode(&[0xf6, 0xab, 0x0e, 0x18, 2, 0, 3, 3]), sizes(1, 1));
     assert_eq!(InlineSizes::decode(&[]), sizes(1, 1));
     assert_eq!(sizes(9, 9).agree(sizes(4, 64)), sizes(9, 4));

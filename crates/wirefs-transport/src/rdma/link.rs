@@ -16,7 +16,10 @@ pub(super) trait Link {
     fn message(&self) -> Option<&[u8]>;
     fn release_message(&mut self);
     fn can_send(&self) -> bool;
-    fn send(&mut self, parts: &[&[u8]]);
+    fn send_invalidating(&mut self, parts: &[&[u8]], key: Option<u32>);
+    fn send(&mut self, parts: &[&[u8]]) {
+        self.send_invalidating(parts, None);
+    }
     fn flush(&mut self) -> Result<()>;
 
     /// `None` means that the memlock limit has no room just now.
@@ -60,8 +63,8 @@ impl Link for QueuePair {
         self.can_send()
     }
 
-    fn send(&mut self, parts: &[&[u8]]) {
-        self.send(parts);
+    fn send_invalidating(&mut self, parts: &[&[u8]], key: Option<u32>) {
+        self.send_invalidating(parts, key);
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -17,6 +17,7 @@ use wirefs_sys::buffer::{Budget, Pool};
 use wirefs_sys::sync::SharedMutex;
 
 use super::event_loop::{EventLoop, Order};
+use super::numa::{Arrival, FAR_CONNECTIONS, Homes};
 use super::workers::Workers;
 use super::{Counter, Lane, LoopCounters, Peer, Service};
 use crate::{Transport, tcp};
@@ -92,6 +93,7 @@ impl Drop for Ticket {
 pub(crate) struct Loops<S: Service> {
     orders: Vec<mpsc::UnboundedSender<Order<S>>>,
     counters: Vec<Arc<LoopCounters>>,
+    homes: Homes,
     census: Arc<SharedMutex<Census>>,
 }
 
@@ -101,8 +103,13 @@ impl<S: Service> Loops<S> {
         let _ = self.orders[index].send(Order::Run(Box::new(errand)));
     }
 
-    /// Admits a connection to the loop that has fewest, unless a limit forbids it.
-    pub fn admit(&self, address: SocketAddr, transport: Transport) -> Option<(usize, Ticket)> {
+    /// Admits a connection to the near loop that has fewest, unless a limit forbids it.
+    pub fn admit(&self, address: SocketAddr, arrival: Arrival<'_>) -> Option<(usize, Ticket)> {
+        let transport = match arrival {
+            Arrival::Tcp(_) => Transport::Tcp,
+            Arrival::Rdma(_) => Transport::Rdma,
+        };
+        let nearest = self.homes.nearest(arrival);
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let descriptors =
             getrlimit(Resource::Nofile).current.filter(|_| transport == Transport::Tcp);
@@ -127,7 +134,9 @@ impl<S: Service> Loops<S> {
         // Ties go round, so that one mount's connections land on different loops.
         let count = self.counters.len();
         let load = |&index: &usize| {
-            self.counters[index].tcp_connections.get() + self.counters[index].rdma_connections.get()
+            let (own, is_far) = (&self.counters[index], self.homes.of_loop(index) != nearest);
+            let distance = if is_far { FAR_CONNECTIONS } else { 0 };
+            own.tcp_connections.get() + own.rdma_connections.get() + distance
         };
         let index = (0..count).map(|n| (n + census.admitted as usize) % count).min_by_key(load)?;
         let counters = self.counters[index].clone();
@@ -145,7 +154,9 @@ impl<S: Service> Loops<S> {
                 continue;
             };
             let Ok(stream) = stream.into_std() else { continue };
-            let Some((index, ticket)) = self.admit(address, Transport::Tcp) else { continue };
+            let Some((index, ticket)) = self.admit(address, Arrival::Tcp(&stream)) else {
+                continue;
+            };
             self.run_on(index, move |event_loop| {
                 let served = tcp::server::serve(stream, Lane::new(event_loop, ticket));
                 spawn_local(async move {
@@ -169,7 +180,8 @@ pub struct Server<S: Service> {
 impl<S: Service> Server<S> {
     pub fn start(service: Arc<S>, settings: Settings) -> io::Result<Self> {
         let budget = Budget::new(settings.buffer_bytes);
-        let mut loops = Loops { orders: Vec::new(), counters: Vec::new(), census: Arc::default() };
+        let (homes, census) = (Homes::of_this_host(settings.loops.get()), Arc::default());
+        let mut loops = Loops { orders: Vec::new(), counters: Vec::new(), homes, census };
         let mut threads = Vec::new();
         for index in 0..settings.loops.get() {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -179,7 +191,11 @@ impl<S: Service> Server<S> {
             loops.orders.push(sender);
             loops.counters.push(workers.counters.clone());
             let thread = std::thread::Builder::new().name(format!("wirefs-loop-{index}"));
+            let home = loops.homes.of_loop(index).cloned();
             threads.push(thread.spawn(move || {
+                if let Some(Err(error)) = home.map(|node| node.enter()) {
+                    tracing::warn!("cannot keep loop {index} on its NUMA node: {error}");
+                }
                 LocalSet::new().block_on(&runtime, EventLoop::new(workers, pool).run(orders));
             })?);
         }

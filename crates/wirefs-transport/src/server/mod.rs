@@ -7,6 +7,7 @@ mod counters;
 mod event_loop;
 mod lane;
 mod listen;
+mod numa;
 mod reply;
 mod workers;
 
@@ -19,8 +20,8 @@ pub use counters::{Counter, LoopCounters};
 pub(crate) use lane::{Lane, Message, Served};
 pub(crate) use listen::Loops;
 pub use listen::{Server, Settings, bind_tcp};
-pub(crate) use reply::Attachment;
-pub(crate) use reply::Payload;
+pub(crate) use numa::Arrival;
+pub(crate) use reply::{Attachment, Payload};
 pub use reply::{Placement, Reply};
 
 /// The far end of a connection.

@@ -49,7 +49,7 @@ macro_rules! constants {
     };
 }
 
-type Post<T> = Option<unsafe extern "C" fn(*mut ibv_qp, *mut T, *mut *mut T) -> c_int>;
+pub type Post<T> = Option<unsafe extern "C" fn(*mut ibv_qp, *mut T, *mut *mut T) -> c_int>;
 
 structures! {
     struct ibv_device {
@@ -70,7 +70,8 @@ structures! {
     }
     struct ibv_device_attr {
         _identity: [u64; 10], max_mr_size: u64, page_size_cap: u64, _vendor: [u32; 3],
-        max_qp: c_int, max_qp_wr: c_int, _scatter: [c_int; 4], max_cqe: c_int, max_mr: c_int,
+        max_qp: c_int, max_qp_wr: c_int, device_cap_flags: c_uint, _scatter: [c_int; 3],
+        max_cqe: c_int, max_mr: c_int,
         max_pd: c_int, max_qp_rd_atom: c_int, _others: [c_int; 2], max_qp_init_rd_atom: c_int,
         _rest: [c_int; 17],
     }
@@ -101,7 +102,7 @@ structures! {
     struct ibv_sge { addr: u64, length: u32, lkey: u32, }
     struct ibv_send_wr {
         wr_id: u64, next: *mut ibv_send_wr, sg_list: *mut ibv_sge, num_sge: c_int,
-        opcode: c_uint, send_flags: c_uint, imm_data: u32,
+        opcode: c_uint, send_flags: c_uint, invalidate_rkey: u32,
         remote_addr as "wr.rdma.remote_addr": u64, rkey as "wr.rdma.rkey": u32, _rest: [u64; 9],
     }
     struct ibv_recv_wr {
@@ -139,6 +140,8 @@ constants! {
     IBV_WR_RDMA_WRITE: c_uint = 0;
     IBV_WR_SEND: c_uint = 2;
     IBV_WR_RDMA_READ: c_uint = 4;
+    IBV_WR_SEND_WITH_INV: c_uint = 9;
+    IBV_DEVICE_MEM_MGT_EXTENSIONS: c_uint = 1 << 21;
     IBV_SEND_SIGNALED: c_uint = 2;
     IBV_SEND_INLINE: c_uint = 8;
     IBV_WC_SUCCESS: c_uint = 0;

@@ -77,6 +77,12 @@ struct Work {
     memory: Option<(Registration, Buffer)>,
 }
 
+impl Work {
+    fn is_send(&self) -> bool {
+        matches!(self.opcode, ffi::IBV_WR_SEND | ffi::IBV_WR_SEND_WITH_INV)
+    }
+}
+
 pub struct QueuePair {
     handle: Handle<ffi::ibv_qp>,
     endpoint: Endpoint,
@@ -132,10 +138,18 @@ impl QueuePair {
     /// Unless [`can_send`](Self::can_send), and the message fits [`Sizes::send_bytes`].
     #[inline]
     pub fn send(&mut self, parts: &[&[u8]]) {
-        let (local, remote) = (self.mailbox.fill(parts), Remote::default());
+        self.send_invalidating(parts, None);
+    }
+
+    /// Like [`send`](Self::send), and has the peer's device withdraw `key` as the message arrives.
+    #[inline]
+    pub fn send_invalidating(&mut self, parts: &[&[u8]], key: Option<u32>) {
+        let opcode = if key.is_some() { ffi::IBV_WR_SEND_WITH_INV } else { ffi::IBV_WR_SEND };
+        let (local, remote) =
+            (self.mailbox.fill(parts), Remote { key: key.unwrap_or(0), address: 0 });
         self.unsignalled_sends += 1;
         let is_running_out = self.unsignalled_sends >= self.sizes.sends.div_ceil(2);
-        self.stage(Work { opcode: ffi::IBV_WR_SEND, local, remote, memory: None }, is_running_out);
+        self.stage(Work { opcode, local, remote, memory: None }, is_running_out);
     }
 
     /// Stages RDMA Writes from `buffer`, which comes back as [`Done::Written`].
@@ -203,9 +217,10 @@ impl QueuePair {
             return Ok(());
         }
         for work in self.queue.retire(sequence) {
+            let is_send = work.is_send();
             match (work.opcode, work.memory) {
                 // SAFETY: a send queue completes in order, up to the request that was named.
-                (ffi::IBV_WR_SEND, _) => unsafe { self.mailbox.free_send() },
+                _ if is_send => unsafe { self.mailbox.free_send() },
                 (ffi::IBV_WR_RDMA_READ, Some((_, buffer))) => done(Done::Read(buffer)),
                 (_, Some((_, buffer))) => done(Done::Written(buffer)),
                 (_, None) => {}

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
-use wirefs_proto::rdma::InlineSizes;
+use wirefs_proto::rdma::{InlineSizes, allows_invalidation};
 use wirefs_sys::buffer::Pool;
 use wirefs_verbs::{Endpoint, Offer, QueuePair};
 
@@ -52,13 +52,14 @@ pub(super) fn accept<S: Service>(
     let inline = INLINE.agree(InlineSizes::decode(&offer.private_data));
     let share = Share::new(device.limits(), inline)?;
     let (mut pair, seat) = Seat::take(request, &device, share.sizes)?;
-    let accepted = pair.accept(offer, &inline.encode(), traffic_class);
+    let invalidates = device.invalidates() && allows_invalidation(&offer.private_data);
+    let accepted = pair.accept(offer, &inline.encode_as_server(invalidates), traffic_class);
     let own_pool = device.limits().is_iwarp.then(|| Pool::new(lane.pool().budget().clone()));
     let fetch_pool = own_pool.as_ref().unwrap_or(lane.pool()).clone();
     let mut connection = Connection {
         pair,
         seat,
-        responder: Responder::new(lane, fetch_pool, share.sizes.receives),
+        responder: Responder::new(lane, fetch_pool, share.sizes.receives, invalidates),
         own_pool,
         retry: Box::pin(sleep(MEMORY_RETRY)),
         tick: Box::pin(sleep(KEEPALIVE)),

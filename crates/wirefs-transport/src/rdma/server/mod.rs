@@ -20,8 +20,7 @@ use wirefs_verbs::{Endpoint, Error, Event, EventChannel, Offer, memlock};
 pub(super) use responder::Responder;
 
 use super::Events;
-use crate::Transport;
-use crate::server::{Lane, Loops, Server, Service};
+use crate::server::{Arrival, Lane, Loops, Server, Service};
 
 /// How often a listener whose device has gone tries to come back.
 const LISTEN_RETRY: Duration = Duration::from_secs(2);
@@ -96,7 +95,9 @@ fn listen(
 
 fn admit<S: Service>(loops: &Loops<S>, request: Endpoint, offer: Offer, class: Option<u8>) {
     let address = request.peer_address();
-    let Some((index, ticket)) = loops.admit(address, Transport::Rdma) else {
+    let admitted = request.device().inspect_err(|error| warn_of_refusal(address, error)).ok();
+    let admitted = admitted.and_then(|device| loops.admit(address, Arrival::Rdma(device.name())));
+    let Some((index, ticket)) = admitted else {
         return request.reject();
     };
     loops.run_on(index, move |event_loop| {
@@ -111,7 +112,7 @@ fn admit<S: Service>(loops: &Loops<S>, request: Endpoint, offer: Offer, class: O
     });
 }
 
-fn warn_of_refusal(address: SocketAddr, error: &io::Error) {
+fn warn_of_refusal(address: SocketAddr, error: &dyn std::error::Error) {
     static LAST: std::sync::LazyLock<SharedMutex<Option<Instant>>> =
         std::sync::LazyLock::new(SharedMutex::default);
     let mut last = LAST.lock();

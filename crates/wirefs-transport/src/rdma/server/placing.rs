@@ -64,11 +64,14 @@ pub(super) struct Exchange {
     pub xid: u32,
     write: Offered,
     reply: Offered,
+    /// The key that the reply withdraws.
+    invalidated: Option<u32>,
 }
 
 impl Exchange {
-    pub fn begin(&mut self, xid: u32, lists: Option<&Lists<Chunk<'_>>>) {
+    pub fn begin(&mut self, xid: u32, lists: Option<&Lists<Chunk<'_>>>, invalidates: bool) {
         self.xid = xid;
+        self.invalidated = lists.filter(|_| invalidates).and_then(Lists::only_handle);
         self.write.set(lists.and_then(|lists| lists.write));
         self.reply.set(lists.and_then(|lists| lists.reply));
     }
@@ -122,7 +125,7 @@ impl Exchange {
             is_inline,
         );
         let [a, b, c, d] = if is_inline { split(reply, false).1 } else { Default::default() };
-        link.send(&[header, a, b, c, d]);
+        link.send_invalidating(&[header, a, b, c, d], self.invalidated);
         Ok(Outcome::Sent(bytes))
     }
 

@@ -39,6 +39,8 @@ pub(in crate::rdma) struct Responder<S: Service> {
     fetch_pool: Pool,
     /// The grant, which never changes: one for each receive buffer.
     credits: usize,
+    /// Whether a reply may withdraw its call's key, which spares the client that round to its device.
+    invalidates: bool,
     /// Indexed by tag.
     exchanges: Vec<Exchange>,
     free_tags: Vec<usize>,
@@ -52,12 +54,13 @@ pub(in crate::rdma) struct Responder<S: Service> {
 }
 
 impl<S: Service> Responder<S> {
-    pub fn new(lane: Lane<S>, fetch_pool: Pool, credits: usize) -> Self {
+    pub fn new(lane: Lane<S>, fetch_pool: Pool, credits: usize, invalidates: bool) -> Self {
         lane.counters().credits.add(credits as u64);
         Self {
             lane,
             fetch_pool,
             credits,
+            invalidates,
             exchanges: Vec::new(),
             free_tags: Vec::new(),
             fetches: VecDeque::new(),
@@ -161,7 +164,7 @@ impl<S: Service> Responder<S> {
             self.exchanges.push(Exchange::default());
             self.exchanges.len() - 1
         });
-        self.exchanges[tag].begin(xid, lists);
+        self.exchanges[tag].begin(xid, lists, self.invalidates);
         tag
     }
 

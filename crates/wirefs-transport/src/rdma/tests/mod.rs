@@ -22,9 +22,8 @@ use wirefs_verbs::Sizes;
 
 use super::link::Link;
 use super::server::Responder;
-use crate::Transport;
 use crate::client::{Data, Request, Sink};
-use crate::server::{Call, Lane, Placement, Reply, Server, Service, Settings, Step, Wait};
+use crate::server::{Arrival, Call, Lane, Placement, Reply, Server, Service, Settings, Step, Wait};
 use soft::{Fabric, SoftLink};
 
 /// Flags of a call to [`Echo`].
@@ -159,9 +158,10 @@ fn on_a_loop(test: impl FnOnce(Accept<'_>) + Send + 'static) {
     let (loops, (sender, outcome)) = (server.loops.clone(), mpsc::channel());
     server.loops.run_on(0, move |event_loop| {
         let accept = |fabric: &Rc<Fabric>, sizes: Sizes, pinnable_bytes| {
-            let (_, ticket) = loops.admit(([127, 0, 0, 1], 1).into(), Transport::Rdma).unwrap();
+            let (_, ticket) =
+                loops.admit(([127, 0, 0, 1], 1).into(), Arrival::Rdma("soft")).unwrap();
             let (lane, pool) = (Lane::new(event_loop, ticket), event_loop.pool.clone());
-            let responder = Responder::new(lane, pool, sizes.receives);
+            let responder = Responder::new(lane, pool, sizes.receives, true);
             Serving { responder, link: SoftLink::new(fabric, sizes, pinnable_bytes) }
         };
         sender.send(catch_unwind(AssertUnwindSafe(|| test(&accept)))).unwrap();

@@ -104,6 +104,20 @@ fn whole(word: u32, data: &[u8]) -> Vec<u8> {
 }
 
 #[test]
+fn a_reply_invalidates_a_key_only_if_its_call_has_no_other() {
+    on_a_loop(|accept| {
+        let mut client = Client::new(accept);
+        for (lengths, is_invalidated) in [(&[100][..], true), (&[99, 4], false), (&[], false)] {
+            let (segments, _loans) = client.writable(lengths);
+            let lists = Lists { write: Some(&segments[..]), ..Lists::default() };
+            client.call(&lists, &whole(0, &pattern(1, 99)));
+            let key = segments.first().map(|segment| segment.handle);
+            assert_eq!(client.server.link.invalidated, key.filter(|_| is_invalidated));
+        }
+    });
+}
+
+#[test]
 fn segments_are_filled_in_order_and_the_padding_segment_is_left_alone() {
     on_a_loop(|accept| {
         let mut client = Client::new(accept);

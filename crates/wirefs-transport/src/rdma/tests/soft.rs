@@ -87,6 +87,8 @@ pub struct SoftLink {
     flushed: usize,
     /// Written, and held until something completes that asked to.
     lazy: Vec<Buffer>,
+    /// By the last Send.
+    pub invalidated: Option<u32>,
 }
 
 impl SoftLink {
@@ -100,6 +102,7 @@ impl SoftLink {
             work: VecDeque::new(),
             flushed: 0,
             lazy: Vec::new(),
+            invalidated: None,
         }
     }
 
@@ -159,7 +162,8 @@ impl Link for SoftLink {
         self.work.iter().filter(|work| matches!(work, Work::Send(_))).count() < self.sizes.sends
     }
 
-    fn send(&mut self, parts: &[&[u8]]) {
+    fn send_invalidating(&mut self, parts: &[&[u8]], key: Option<u32>) {
+        self.invalidated = key;
         let message = parts.concat();
         assert!(self.can_send() && message.len() <= self.sizes.send_bytes);
         self.work.push_back(Work::Send(message));
