@@ -34,6 +34,12 @@ pub(crate) const SMALL_REPLY_BYTES: usize = 960;
 /// running, and the answer to the original goes to the lost connection.
 const FIRST_RESEND_WAIT: Duration = Duration::from_secs(3);
 
+/// A link's turn lasts for this much data, so that small calls share their system calls and
+/// interrupts, and large ones still spread over every link.
+const TURN_BYTES: usize = 256 << 10;
+/// What the smallest call counts as. A longer run of them would leave the server's cores idle.
+const LEAST_CALL_BYTES: usize = TURN_BYTES / 8;
+
 /// What a call carries besides its arguments. It lasts through every attempt.
 pub(crate) struct Call {
     /// Follows the arguments, which end with its length.
@@ -69,6 +75,11 @@ impl Call {
         Self { sink_bytes: sink.len(), sink: Some(sink), ..Self::new() }
     }
 
+    fn share_of_turn(&self) -> usize {
+        let data_bytes = self.data.as_ref().map_or(self.sink_bytes, |(_, range)| range.len());
+        data_bytes.clamp(LEAST_CALL_BYTES, TURN_BYTES)
+    }
+
     /// The data of a reply that claims to hold `length` bytes.
     pub fn received(self, length: u32) -> Result<Buffer> {
         self.sink.filter(|sink| sink.len() == length as usize).ok_or_else(Error::malformed)
@@ -78,6 +89,7 @@ impl Call {
 /// The connections to one server.
 pub(crate) struct Rpc {
     shared: Arc<Shared>,
+    /// In bytes: see [`TURN_BYTES`].
     turn: AtomicUsize,
     usable: AtomicUsize,
     _keepers: JoinSet<()>,
@@ -137,7 +149,7 @@ impl Rpc {
         let xid = self.caller().next_xid();
         let mut losses: Option<Losses> = None;
         loop {
-            let (link, connection) = match self.live_link() {
+            let (link, connection) = match self.live_link(call.share_of_turn()) {
                 Some(live) => live,
                 None => Box::pin(self.await_link()).await?,
             };
@@ -207,10 +219,12 @@ impl Rpc {
         &self.shared.links[..self.usable.load(Relaxed)]
     }
 
-    fn live_link(&self) -> Option<(&Link, Connection)> {
+    fn live_link(&self, share_of_turn: usize) -> Option<(&Link, Connection)> {
         let links = self.links();
-        (0..links.len()).find_map(|_| {
-            let link = &links[self.turn.fetch_add(1, Relaxed) % links.len()];
+        // A link that is down gives up the rest of its turn.
+        let shares = std::iter::once(share_of_turn).chain(std::iter::repeat(TURN_BYTES));
+        shares.take(links.len() + 1).find_map(|share| {
+            let link = &links[self.turn.fetch_add(share, Relaxed) / TURN_BYTES % links.len()];
             Some((link, link.live()?))
         })
     }
