@@ -130,7 +130,9 @@ impl Service for NfsService {
         let Versions { v3, v4_1, v4_2 } = self.versions;
         let served = match (header.program, header.version, header.procedure) {
             (NFS_PROGRAM, nfs4::VERSION, nfs4::COMPOUND) if v4_1 || v4_2 => {
-                let arrived = Arrived { message_bytes: call.message.len(), now: Instant::now() };
+                let just_started = progress.started.filter(|_| patience == Patience::Inline);
+                let now = just_started.unwrap_or_else(Instant::now);
+                let arrived = Arrived { message_bytes: call.message.len(), now };
                 self.nfs4.serve(
                     &mut local.nfs4,
                     &mut request,

@@ -87,7 +87,7 @@ pub struct Opens {
     last_serial: u64,
     opens: HashMap<StateKey, Open>,
     lockers: HashMap<StateKey, Locker>,
-    /// By fsid and fileid, since two exports may lead to one file.
+    /// By fsid and fileid.
     files: HashMap<(u64, u64), File>,
     clients: HashMap<u64, Holdings>,
     locks: Tally,
