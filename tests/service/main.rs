@@ -1,6 +1,7 @@
 //! `wirefs serve` and the subcommands that watch it, as an administrator and a client meet them.
 
 mod confinement;
+mod crowds;
 mod site;
 mod startup;
 mod watching;

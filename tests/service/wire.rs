@@ -13,7 +13,7 @@ use wirefs_proto::xdr::{Decoder, Encode, Encoder};
 
 use crate::site::Server;
 
-const LAST_FRAGMENT: u32 = 1 << 31;
+pub const LAST_FRAGMENT: u32 = 1 << 31;
 
 pub struct Caller {
     stream: TcpStream,
