@@ -1,13 +1,7 @@
 /* Reads or overwrites one file of an NFS server through libnfs. Writes are not committed. */
-#include "load.h"
+#include "libnfs-load.h"
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/time.h>
-
-#include <nfsc/libnfs.h>
-
-#define SILENCE_LIMIT_MS 20000
 
 struct run {
     struct load load;
@@ -50,9 +44,7 @@ int main(int count, char **words) {
         } else if (run.answered == load->turn) {
             break;
         }
-        struct pollfd ready = {.fd = nfs_get_fd(nfs), .events = (short)nfs_which_events(nfs)};
-        if (poll(&ready, 1, SILENCE_LIMIT_MS) != 1) errx(1, "the server has gone silent");
-        if (nfs_service(nfs, ready.revents)) errx(1, "%s", nfs_get_error(nfs));
+        take_a_turn(nfs);
     }
     report(run.answered, seconds_on(CLOCK_MONOTONIC) - began,
            seconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu);

@@ -5,6 +5,8 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 from rig import HERE, NOBODY, Load, Rig, Server, evict, operations_per_second, output_of
@@ -68,11 +70,34 @@ def client(rig: Rig) -> list[Table]:
     return [speed, cost]
 
 
-def names_per_second(rig: Rig, server: Server, folders: list[Path], action: str) -> float:
+def metrics(rig: Rig) -> list[Table]:
+    """what --metrics costs the smallest reads, with a scrape in each turn"""
+    table = Table("metrics: the server's CPU, in µs per operation", [("with", "without")])
+    load, port = Load("randread", 4096, 32), rig.new_port()
+    watched = rig.wirefs_server(flags=[f"--metrics=127.0.0.1:{port}"])
+    with rig.wirefs_server() as plain, watched as scraped:
+        turns = [("without", plain), ("with", scraped)]
+        for name, server in [*turns, *reversed(turns)] * rig.rounds:
+            command = [rig.wirefs, "bench", server.url(rig.data_file()), "--json"]
+            before = server.cpu_seconds()
+            job = output_of([*command, *load.fio_options(), *rig.timed()])["jobs"][0]
+            if server is scraped:
+                with closing(HTTPConnection("127.0.0.1", port)) as scrape:
+                    scrape.request("GET", "/metrics")
+                    scrape.getresponse().read()
+            used = server.cpu_seconds() - before
+            table.add(str(load), name, 1e6 * used / job["read"]["total_ios"])
+    return [table]
+
+
+def names_per_second(
+    rig: Rig, server: Server, folders: list[Path], action: str, depth: int
+) -> float:
     files = METADATA_FILES // len(folders)
     program = rig.program("libnfs-names")
     gate, opener = os.pipe()
-    commands = [[str(program), server.libnfs_url(path), action, str(files)] for path in folders]
+    arguments = [action, str(files), str(depth)]
+    commands = [[str(program), server.libnfs_url(path), *arguments] for path in folders]
     clients = [subprocess.Popen(words, stdin=gate, stdout=subprocess.PIPE) for words in commands]
     outputs = [process.stdout for process in clients if process.stdout]
     for output in outputs:
@@ -92,14 +117,14 @@ def metadata(rig: Rig) -> list[Table]:
     table = Table(title, [("async", "Ganesha")])
     cost = Table("metadata: the server's CPU, in µs per file", table.ratios)
     with rig.ganesha() as ganesha, rig.wirefs_server("async") as lax, rig.wirefs_server() as strict:
-        groups = [(1, "1 client"), (8, "8 clients")]
-        for clients, label in [group for group in groups if rig.wants(group[1])] * rig.rounds:
+        groups = [(1, 1, "1 client"), (8, 1, "8 clients"), (1, 32, "1 client at depth 32")]
+        for clients, depth, label in [g for g in groups if rig.wants(g[2])] * rig.rounds:
             for name, server in [("Ganesha", ganesha), ("async", lax), ("sync", strict)]:
                 folders = [Path(tempfile.mkdtemp(dir=rig.export)) for _ in range(clients)]
                 os.sync()
                 for action in ["create", "stat", "list", "delete"]:
                     before = server.cpu_seconds()
-                    rate = names_per_second(rig, server, folders, action)
+                    rate = names_per_second(rig, server, folders, action, depth)
                     table.add(f"{action}, {label}", name, rate)
                     used = server.cpu_seconds() - before
                     cost.add(f"{action}, {label}", name, 1e6 * used / METADATA_FILES)
@@ -174,7 +199,14 @@ def slow_disk(rig: Rig) -> list[Table]:
     return in_guest(rig, "guest-slow-disk", table, rows)
 
 
+def busy_disk(rig: Rig) -> list[Table]:
+    """in the emulated guest: one client's cached reads while another saturates a slow disk"""
+    table = Table("busy-disk (emulated): p99 of cached 4 KiB reads, in µs", [("busy", "idle")])
+    rows = [row for row in ["read", "write"] if rig.wants(row)]
+    return in_guest(rig, "guest-busy-disk", table, rows)
+
+
 PARTS: dict[str, Callable[[Rig], list[Table]]] = {
     part.__name__.replace("_", "-"): part
-    for part in [libnfs, client, metadata, disk, fio, rdma, slow_disk]
+    for part in [libnfs, client, metrics, metadata, disk, fio, rdma, slow_disk, busy_disk]
 }

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,7 +119,7 @@ class Rig:
     def timed(self) -> list[str]:
         return ["--time_based", f"--runtime={round(self.seconds * 1000)}ms"]
 
-    def _port(self) -> int:
+    def new_port(self) -> int:
         self.next_port += 1
         return self.next_port
 
@@ -140,21 +140,23 @@ class Rig:
             process.wait()
 
     @contextmanager
-    def wirefs_server(self, options: str = "sync", as_nobody: bool = False) -> Iterator[Server]:
-        port = self._port()
+    def wirefs_server(
+        self, options: str = "sync", as_nobody: bool = False, flags: Sequence[str] = ()
+    ) -> Iterator[Server]:
+        port = self.new_port()
         state = self.work / f"state-{port}"
         state.mkdir()
         if as_nobody:
             os.chown(state, 65534, 65534)
         command = [*(NOBODY if as_nobody else []), self.wirefs, "serve", self.export]
         command += [f"--port={port}", f"--state={state}", f"-orw,no_root_squash,insecure,{options}"]
-        command += ["--no-rdma", "--no-rpcbind"]
+        command += ["--no-rdma", "--no-rpcbind", *flags]
         with self._serving(command, port, port) as server:
             yield server
 
     @contextmanager
     def ganesha(self) -> Iterator[Server]:
-        port, mount_port = self._port(), self._port()
+        port, mount_port = self.new_port(), self.new_port()
         config = self.work / "ganesha.conf"
         settings = (HERE / "ganesha.conf").read_text()
         for key, value in [("PORT", port), ("MOUNT", mount_port), ("WORK", self.work)]:
