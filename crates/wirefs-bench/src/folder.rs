@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::order::Random;
 use crate::plan::Plan;
 use crate::stream::{Control, Finished};
 use crate::target::Target;
@@ -82,7 +81,7 @@ impl Task<'_> {
     /// Gives each buffer its contents, which also has its pages mapped before the clock starts.
     pub fn filler(&self) -> impl FnMut(&mut [u8]) + use<> {
         let zeros = self.workload.zero_data || !self.workload.pattern.writes();
-        let mut random = Random::new(self.stream);
+        let mut random = fastrand::Rng::with_seed(self.stream);
         move |bytes| if zeros { bytes.fill(0) } else { random.fill(bytes) }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::error::{Error, Result};
 use crate::fio::Jobs;
 use crate::folder::{self, Folder, Purpose};
-use crate::order::{Random, Shuffle};
+use crate::order::Shuffle;
 use crate::outcome::{Transfers, per_second};
 use crate::stream::Control;
 use crate::{Bench, Target, phase, units};
@@ -129,9 +129,8 @@ fn pass(
 
 impl Shelf {
     fn create(folder: &dyn Folder, parent: &Path, files: u64) -> Result<Self> {
-        let mut random = Random::from_clock();
         loop {
-            let path = parent.join(format!("wirefs-bench.{:08x}", random.next() as u32));
+            let path = parent.join(format!("wirefs-bench.{:08x}", fastrand::u32(..)));
             match folder.create_folder(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 result => {

@@ -1,38 +1,6 @@
-//! Seeded randomness: numbers, data, and a shuffled order that needs no memory.
+//! A seeded shuffle that needs no memory.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-/// SplitMix64.
-#[derive(Clone, Debug)]
-pub(crate) struct Random(u64);
-
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(seed)
-    }
-
-    pub fn from_clock() -> Self {
-        Self(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64)
-    }
-
-    pub fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
-    }
-
-    pub fn below(&mut self, bound: u64) -> u64 {
-        ((u128::from(self.next()) * u128::from(bound)) >> 64) as u64
-    }
-
-    /// Fills `bytes` with data that does not compress.
-    pub fn fill(&mut self, bytes: &mut [u8]) {
-        for chunk in bytes.chunks_mut(8) {
-            chunk.copy_from_slice(&self.next().to_le_bytes()[..chunk.len()]);
-        }
-    }
-}
+use fastrand::Rng;
 
 /// Every number below `count` once, in a random order; then again in another, without end.
 #[derive(Clone, Debug)]
@@ -41,20 +9,20 @@ pub(crate) struct Shuffle {
     mask: u64,
     position: u64,
     keys: [u64; 3],
-    random: Random,
+    random: Rng,
 }
 
 impl Shuffle {
     pub fn new(count: u64, seed: u64) -> Self {
         let mask = count.next_power_of_two() - 1;
-        Self { count, mask, position: 0, keys: [0; 3], random: Random::new(seed) }
+        Self { count, mask, position: 0, keys: [0; 3], random: Rng::with_seed(seed) }
     }
 
     pub fn next(&mut self) -> u64 {
         let shift = self.mask.count_ones() / 2 + 1;
         loop {
             if self.position == 0 {
-                self.keys = std::array::from_fn(|_| self.random.next());
+                self.keys = std::array::from_fn(|_| self.random.u64(..));
             }
             // Adding, multiplying by an odd number and xor-shifting each permute 0..=mask.
             let value = self.keys.iter().fold(self.position, |value, key| {

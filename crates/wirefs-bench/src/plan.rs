@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::order::{Random, Shuffle};
+use fastrand::Rng;
+
+use crate::order::Shuffle;
 use crate::workload::{Durability, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +40,7 @@ pub(crate) struct Plan {
     workload: Workload,
     start_offset: u64,
     blocks: u64,
-    random: Random,
+    random: Rng,
     shuffle: Shuffle,
     /// Chosen, but held back by a rate limit.
     chosen: Option<Direction>,
@@ -63,12 +65,12 @@ impl Plan {
             Some(rate) => Some(block as f64 / rate as f64),
             None => workload.operations_per_second[direction].map(|rate| 1.0 / rate as f64),
         };
-        let mut random = Random::new(workload.seed ^ stream.rotate_left(32));
+        let mut random = Rng::with_seed(workload.seed ^ stream.rotate_left(32));
         Self {
             workload: workload.clone(),
             start_offset: region.start,
             blocks,
-            shuffle: Shuffle::new(blocks, random.next()),
+            shuffle: Shuffle::new(blocks, random.u64(..)),
             random,
             chosen: None,
             issued: [0; 2],
@@ -110,7 +112,7 @@ impl Plan {
     fn choose_direction(&mut self) -> Direction {
         let pattern = self.workload.pattern;
         let reads = pattern.reads()
-            && (!pattern.writes() || self.random.below(100) < self.workload.read_percent);
+            && (!pattern.writes() || self.random.u64(..100) < self.workload.read_percent);
         if reads { Direction::Read } else { Direction::Write }
     }
 
@@ -118,7 +120,7 @@ impl Plan {
         match (self.workload.pattern.is_random(), self.workload.repeat_blocks) {
             (false, _) => self.issued[direction as usize] % self.blocks,
             (true, false) => self.shuffle.next(),
-            (true, true) => self.random.below(self.blocks),
+            (true, true) => self.random.u64(..self.blocks),
         }
     }
 

@@ -2,7 +2,6 @@
 
 use super::job::{IoEngine, Job};
 use super::values::{Parsed, Value};
-use crate::order::Random;
 use crate::workload::{Durability, Pattern};
 
 /// One of fio's options.
@@ -108,7 +107,7 @@ pub const OPTIONS: &[OptionSpec] = options! {
     "norandommap", "", "Let random operations repeat blocks within a pass",
         |job, value| job.load.repeat_blocks = value.switch()?;
     "randrepeat", "0|1", "Use the same random order in every run [default: 1]",
-        |job, value| if !value.switch()? { job.load.seed = Random::from_clock().next() };
+        |job, value| if !value.switch()? { job.load.seed = fastrand::u64(..) };
     "randseed", "N", "The seed of the random order",
         |job, value| job.load.seed = value.size()?;
     "zero_buffers", "", "Write zeros instead of random data",
