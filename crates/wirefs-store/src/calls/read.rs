@@ -48,6 +48,7 @@ impl Context<'_> {
             _ if view.node.medium() == Medium::Memory => read_all(view, offset, buffer)?,
             Patience::Inline
                 if trips(view, offset, wanted as u64)
+                    || needs_disk(&granted, offset, wanted as u64)
                     || granted.may_read_directly(offset, buffer) =>
             {
                 return Err(Error::WouldBlock);
@@ -95,6 +96,7 @@ impl Context<'_> {
         let (mut count, wanted) = match &waiting {
             Some(waiting) if waiting.is_deep => (0, Route::Direct),
             Some(_) => (0, Route::ThroughCache),
+            None if needs_disk(file, offset, length) => (0, Route::ThroughCache),
             None => (read_cached(view, offset, buffer).unwrap_or(0), Route::ThroughCache),
         };
         let is_missing = count < buffer.len() && offset + (count as u64) < file.recent_size;
@@ -132,6 +134,11 @@ pub(crate) fn read_cached(view: &View, offset: u64, buffer: &mut [u8]) -> Result
 #[inline]
 fn trips(view: &View, offset: u64, length: u64) -> bool {
     view.node.streams.get().is_some_and(|streams| streams.trips(&(offset..offset + length)))
+}
+
+#[inline]
+fn needs_disk(file: &Authorised, offset: u64, length: u64) -> bool {
+    file.view.needs_disk(&(offset..file.recent_size.min(offset + length)))
 }
 
 fn is_cached(view: &View, offset: u64, length: u64) -> bool {

@@ -21,6 +21,8 @@ use super::pattern::{MAX_STREAMS, Pattern};
 const MAX_HELPERS: usize = 64;
 /// Smaller writes are not watched. Clients gather buffered data into larger ones.
 const MIN_STREAMED_WRITE_BYTES: u64 = 32 << 10;
+/// Smaller reads are simply tried: asking what is in memory would cost as much as the read.
+const MIN_PROBED_READ_BYTES: u64 = 32 << 10;
 const WRITE_BACK_STEP_BYTES: u64 = 4 << 20;
 /// How much stays cached behind the reader of a file that is too large for the cache.
 const KEPT_BEHIND_BYTES: u64 = 256 << 20;
@@ -167,10 +169,22 @@ impl View {
 
     /// Whether all of a range is in the page cache, or on its way there. False before Linux 6.5.
     pub(crate) fn holds_in_memory(&self, range: &Range<u64>) -> bool {
+        !range.is_empty() && self.has_all_pages(range) == Some(true)
+    }
+
+    /// Whether a large read is known to need the disk. Trying it with `RWF_NOWAIT` would ask the
+    /// disk out of order, and a quick disk answers within the call, which hides the stream.
+    #[inline]
+    pub(crate) fn needs_disk(&self, request: &Range<u64>) -> bool {
+        request.end.saturating_sub(request.start) >= MIN_PROBED_READ_BYTES
+            && self.node.volume.traits.shows_cache
+            && self.has_all_pages(request) == Some(false)
+    }
+
+    fn has_all_pages(&self, range: &Range<u64>) -> Option<bool> {
         let page = rustix::param::page_size() as u64;
-        let pages = range.end.div_ceil(page) - range.start / page;
-        !range.is_empty()
-            && cached_pages(self.as_fd(), range.start, range.end - range.start) == Ok(pages)
+        let cached = cached_pages(self.as_fd(), range.start, range.end - range.start).ok()?;
+        Some(cached == range.end.div_ceil(page) - range.start / page)
     }
 
     /// Call before an unstable write. Cached data that is overwritten by a client that has not yet

@@ -234,9 +234,16 @@ fn a_shuffled_stream_from_the_disk_is_read_whole_and_read_ahead_of() {
                 assert!(buffer == vec![number; PIECE], "piece {number}");
             }
         };
+        let is_watched = EXT4_AND_XFS.contains(&(fstatfs(&local).unwrap().f_type as u32));
+        if is_watched && wirefs_sys::files::cached_pages(local.as_fd(), 0, 0) == Ok(0) {
+            let on_the_loop = served.inline().read(&file, 0, &mut vec![0; PIECE], false);
+            assert!(matches!(on_the_loop, Err(Error::WouldBlock)));
+            let asked_for = wirefs_sys::files::cached_pages(local.as_fd(), 0, 0);
+            assert_eq!(asked_for, Ok(0), "the loop left the disk alone");
+        }
         read(0..64);
         let pages_ahead = || wirefs_sys::files::cached_pages(local.as_fd(), 22 << 20, 1);
-        if EXT4_AND_XFS.contains(&(fstatfs(&local).unwrap().f_type as u32)) {
+        if is_watched {
             eventually("6 MiB further on is in memory", || pages_ahead() != Ok(0));
         }
         read(64..128);
