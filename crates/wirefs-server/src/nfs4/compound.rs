@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use wirefs_proto::nfs4::{
-    Bitmap, CompoundCall, CompoundReply, Op, Operation, ResultHead, Stability, Stateid, Status,
+    Bitmap, CompoundCall, CompoundReply, Op, Operation, ResultHead, Stateid, Status,
 };
 use wirefs_proto::rpc::Refusal;
 use wirefs_proto::xdr::{Decoder, Encode};
@@ -170,7 +170,7 @@ impl Compound<'_, '_> {
         let op = Op::in_minor_version(number.unwrap_or(0), self.header.minor_version);
         let operation = number.and_then(|_| Operation::decode_arguments(op, &mut decoder));
         let wait = match operation {
-            Ok(Operation::Write(write)) if write.stability == Stability::Unstable => Wait::Brief,
+            Ok(Operation::Write(write)) => self.write_wait(&write).unwrap_or(Wait::Long),
             _ => Wait::Long,
         };
         let result_at = self.reply.head().len();

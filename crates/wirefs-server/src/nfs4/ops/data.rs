@@ -6,7 +6,7 @@ use wirefs_proto::nfs4::{
 };
 use wirefs_store::{self as store, Handle, Seek, Span};
 use wirefs_sys::buffer::{MAX_PAYLOAD_BYTES, PAGE_BYTES};
-use wirefs_transport::server::Placement;
+use wirefs_transport::server::{Placement, Wait};
 
 use super::stateids::regular;
 use crate::nfs4::compound::Compound;
@@ -22,6 +22,14 @@ fn stability_of(stability: store::Stability) -> Stability {
         store::Stability::Unstable => Stability::Unstable,
         store::Stability::Data => Stability::DataSync,
         store::Stability::File => Stability::FileSync,
+    }
+}
+
+fn stability_asked(args: &WriteArgs) -> store::Stability {
+    match args.stability {
+        Stability::Unstable => store::Stability::Unstable,
+        Stability::DataSync => store::Stability::Data,
+        Stability::FileSync => store::Stability::File,
     }
 }
 
@@ -104,11 +112,7 @@ impl Compound<'_, '_> {
     #[inline]
     pub(super) fn write(&mut self, args: &WriteArgs, data: &[u8]) -> Result {
         let file = self.file_for(share::WRITE, args.stateid)?;
-        let stability = match args.stability {
-            Stability::Unstable => store::Stability::Unstable,
-            Stability::DataSync => store::Stability::Data,
-            Stability::FileSync => store::Stability::File,
-        };
+        let stability = stability_asked(args);
         let written = self.caller.on(&file)?.write(&file, args.offset, data, stability, false)?;
         self.caller.request.record.bytes += written.count as u64;
         self.put(&WriteResult {
@@ -117,6 +121,12 @@ impl Compound<'_, '_> {
             verifier: written.verifier,
         });
         Ok(())
+    }
+
+    /// What kind of worker the write needs, if it has to wait.
+    pub(in crate::nfs4) fn write_wait(&mut self, args: &WriteArgs) -> Result<Wait> {
+        let file = self.file()?;
+        Ok(payload::write_wait(&self.caller.on(&file)?, stability_asked(args)))
     }
 
     pub(super) fn commit(&mut self, args: &CommitArgs) -> Result {

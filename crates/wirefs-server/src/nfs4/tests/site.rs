@@ -15,7 +15,7 @@ use wirefs_store::{Cache, Store};
 use wirefs_sys::Patience;
 use wirefs_sys::buffer::{Budget, Pool};
 use wirefs_transport::Transport;
-use wirefs_transport::server::Reply;
+use wirefs_transport::server::{Reply, Wait};
 
 use crate::access::{Access, AccessCache, Peer, SystemResolver, Table};
 use crate::config::{Config, ExportList};
@@ -105,6 +105,11 @@ impl Site {
 
     /// Runs a call once. False if it parked.
     pub fn run(&self, call: &mut Pending, patience: Patience) -> bool {
+        self.wait_after(call, patience).is_none()
+    }
+
+    /// Runs a call once, and gives what it parked for.
+    pub fn wait_after(&self, call: &mut Pending, patience: Patience) -> Option<Wait> {
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let credential = Credential::Sys(AuthSys { uid, gid, ..AuthSys::default() });
         let header =
@@ -119,7 +124,7 @@ impl Site {
         let arrived = Arrived { message_bytes: arguments.len(), now: self.now.get() };
         let served =
             self.nfs4.serve(local, &mut request, arrived, &mut call.reply, &mut call.progress);
-        !matches!(served, Err(Unanswered::Park(_)))
+        if let Err(Unanswered::Park(wait)) = served { Some(wait) } else { None }
     }
 
     pub fn finish(&self, mut call: Pending) -> Answer {
