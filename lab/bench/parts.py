@@ -133,14 +133,19 @@ def metadata(rig: Rig) -> list[Table]:
 
 def disk(rig: Rig) -> list[Table]:
     """uncached reads and committed writes through wirefs, against fio on the same disk"""
-    table = Table("disk: MiB/s, one pass", [("wirefs", "fio")])
+    ratios = [("wirefs", "fio direct"), ("wirefs", "fio buffered")]
+    table = Table("disk: MiB/s, one pass", ratios)
     path = rig.data_file()
     loads = [load for load in [Load("read", MIB, 32), Load("write", MIB, 32)] if rig.wants(load)]
     with rig.wirefs_server() as server:
-        local = ["fio", "--name=disk", f"--filename={path}", "--ioengine=libaio", "--direct=1"]
-        remote = [str(rig.wirefs), "bench", server.url(path)]
+        local = ["fio", "--name=disk", f"--filename={path}", "--ioengine=libaio"]
+        commands = {
+            "fio direct": [*local, "--direct=1"],
+            "fio buffered": local,
+            "wirefs": [str(rig.wirefs), "bench", server.url(path)],
+        }
         for load in loads * rig.rounds:
-            for name, command in [("fio", local), ("wirefs", remote)]:
+            for name, command in commands.items():
                 evict(path)
                 options = [*load.fio_options(), "--end_fsync=1", "--output-format=json"]
                 table.add(str(load), name, operations_per_second(output_of([*command, *options])))
@@ -157,7 +162,8 @@ def fio(rig: Rig) -> list[Table]:
         engine = "io_uring" if load.depth > 1 else "psync"
         options = [option.removeprefix("--") for option in [*load.fio_options(), *rig.timed()]]
         lines = ["[job]", f"filename={path}", f"ioengine={engine}", f"{caching}=1", *options]
-        job.write_text("\n".join([*lines, "invalidate=0", ""]))
+        # Unless told, fio reads through the cache into an unaligned buffer, which some CPUs punish.
+        job.write_text("\n".join([*lines, "invalidate=0", "iomem_align=4096", ""]))
         for name, command in commands.items():
             rig.data_file() if caching == "buffered" else evict(path)
             report = output_of([*command, job, "--output-format=json"])
