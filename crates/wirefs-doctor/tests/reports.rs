@@ -100,6 +100,31 @@ fn a_healthy_tcp_mount_hears_only_of_an_rdma_path() {
 }
 
 #[test]
+fn a_grave_loss_with_no_known_cause_is_not_called_well() {
+    let last_sentence = |mount| {
+        let report = altered(|report| {
+            report["experiments"] = json!([]);
+            for (layer, variant) in
+                [("wire", "tcp"), ("rpc", "tcp"), ("disk", "tmpfs"), ("nfs", "tcp")]
+            {
+                set_rate(report, layer, variant, 300.0);
+            }
+            for variant in [
+                "direct, 1 stream",
+                "direct, 4 streams",
+                "buffered, 1 stream",
+                "buffered, 4 streams",
+            ] {
+                set_rate(report, "mount", variant, mount);
+            }
+        });
+        value(&report)["verdict"]["summary"].as_array().unwrap().last().unwrap().to_string()
+    };
+    assert!(last_sentence(6.0).contains("so large a loss"), "{}", last_sentence(6.0));
+    assert!(last_sentence(280.0).contains("wrong"), "{}", last_sentence(280.0));
+}
+
+#[test]
 fn a_server_that_wastes_its_disk_is_told_from_a_slow_disk() {
     let judged = |disk| {
         let report = altered(|report| {

@@ -6,6 +6,8 @@ use crate::units::{median, percent};
 
 /// A layer that keeps this share of the one below loses nothing worth naming.
 const HEALTHY_SHARE: f64 = 0.8;
+/// A layer that keeps less than this is not called well, even if no cause was found.
+const GRAVE_SHARE: f64 = 0.25;
 /// Above this spread, small differences between figures mean nothing.
 const HIGH_NOISE: f64 = 0.15;
 
@@ -73,8 +75,15 @@ pub fn verdict(report: &Report) -> Verdict {
         Some(noise) => Some(format!("Noise is \u{b1}{}.", percent(noise))),
         None => was_loaded.then(|| "Noise is unknown: --time allowed one sample of each.".into()),
     });
+    let mut shares = losses.iter().flatten().filter_map(|(_, figure)| figure.share);
+    let is_grave = shares.any(|share| share < GRAVE_SHARE);
     match report.findings.first().map(|gravest| gravest.severity) {
         Some(Severity::Fault | Severity::Limit) => {}
+        _ if is_grave => summary.push(
+            "No fault was found that explains so large a loss. Look into that layer's own \
+             software and settings."
+                .into(),
+        ),
         Some(Severity::Advice) => {
             summary.push("Nothing is wrong, but there is speed to gain.".into())
         }
