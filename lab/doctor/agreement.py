@@ -9,9 +9,11 @@ TOLERANCE = 0.15
 RUNGS = [("wire", "tcp", "iperf3"), ("wire", "rdma", "perftest"), ("mount", "tcp", "fio")]
 
 
-def tool_rate(tool: str, direction: str, text: str) -> float:
+def tool_rate(tool: str, direction: str, output: Path) -> float:
     if tool == "iperf3":
-        return float(json.loads(text)["end"]["sum_received"]["bits_per_second"]) / 8
+        streams = [json.loads(path.read_text())["end"] for path in output.iterdir()]
+        return sum(float(stream["sum_received"]["bits_per_second"]) for stream in streams) / 8
+    text = output.read_text()
     if tool == "fio":
         return float(json.loads(text)["jobs"][0][direction]["bw_bytes"])
     row = next(line.split() for line in text.splitlines() if line.split()[:1] == ["1048576"])
@@ -34,8 +36,7 @@ def main(folder: Path) -> int:
         for direction in ("read", "write"):
             name = f"{layer}-{transport}-{direction}"
             ours = median(doctor_samples(folder, layer, transport, direction))
-            outputs = [path.read_text() for path in folder.glob(f"{name}.*")]
-            theirs = median(tool_rate(tool, direction, output) for output in outputs)
+            theirs = median(tool_rate(tool, direction, path) for path in folder.glob(f"{name}.*"))
             ratios.append(ours / theirs)
             print(f"{name:16} {ours / 1e6:6.1f} MB/s, {ratios[-1]:.2f} of {tool}")
     return int(any(abs(ratio - 1) > TOLERANCE for ratio in ratios))
