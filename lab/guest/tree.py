@@ -1,5 +1,9 @@
 #!/usr/bin/python3 -I
-"""tree.py make FOLDER FILES, or tree.py digest FOLDER: a tree to copy, and all that a copy keeps."""
+"""A tree to copy, and all that a copy keeps.
+
+tree.py make FOLDER FILES
+tree.py digest FOLDER [--no-link-times]
+"""
 
 import hashlib
 import os
@@ -25,14 +29,15 @@ def make(root: str, files: int) -> None:
         os.close(file)
 
 
-def digest(root: str) -> str:
+def digest(root: str, link_times: bool) -> str:
     """Of the names, kinds, modes, times, contents and link texts."""
     total = hashlib.blake2b(digest_size=16)
     for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
         status = entry.stat(follow_symlinks=False)
-        total.update(f"{entry.name} {status.st_mode} {status.st_mtime_ns} ".encode())
+        time = status.st_mtime_ns if link_times or not stat.S_ISLNK(status.st_mode) else 0
+        total.update(f"{entry.name} {status.st_mode} {time} ".encode())
         if stat.S_ISDIR(status.st_mode):
-            total.update(digest(entry.path).encode())
+            total.update(digest(entry.path, link_times).encode())
         elif stat.S_ISLNK(status.st_mode):
             total.update(os.readlink(entry.path).encode())
         else:
@@ -45,4 +50,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "make":
         make(sys.argv[2], int(sys.argv[3]))
     else:
-        print(digest(sys.argv[2]))
+        print(digest(sys.argv[2], link_times="--no-link-times" not in sys.argv[3:]))
