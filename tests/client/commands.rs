@@ -155,7 +155,9 @@ fn folders_are_made_listed_and_removed() {
     assert!(long.contains("\nlrwxrwxrwx 1 ") && long.ends_with(" up -> ..\n"), "{long}");
 
     fails(&site, &["rm", &site.url("a")], 1, "add -r");
-    fails(&site, &["rm", "-r", &site.url("a/b/..")], 1, "will not remove");
+    for dots in ["a/b/..", "a/b/%2E%2e", "a/b%2F..", "a/%2E/"] {
+        fails(&site, &["rm", "-r", &site.url(dots)], 1, "will not remove");
+    }
     succeeds(&site, &["rm", "-rf", &site.url("missing"), &site.url("a")]);
     assert_eq!(names(&site.export), ["kept"]);
 }

@@ -17,6 +17,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// What a URL parser would trim or drop, though a file name may hold it.
 const BLANKS: &AsciiSet = &CONTROLS.add(b' ');
 const RESERVED: &AsciiSet = &BLANKS.add(b'%').add(b'?').add(b'#');
+const RESERVED_IN_OPTIONS: &AsciiSet = &RESERVED.add(b'&').add(b'+');
 
 /// A version of NFS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -182,6 +183,24 @@ fn without_brackets(host: &str) -> String {
     host.trim_start_matches('[').trim_end_matches(']').into()
 }
 
+/// With `.` and `..` resolved by name (RFC 3986 section 5.2.4). The `url` crate misses those beside
+/// a `%2F`, and takes a folder such as `c:` for a drive that `..` cannot leave.
+fn path_of(url: &str) -> OsString {
+    let encoded = url.split('?').next().and_then(|address| address.splitn(4, '/').nth(3));
+    let path: Vec<u8> = percent_decode_str(encoded.unwrap_or_default()).collect();
+    let (mut names, mut ends_in_dots) = (Vec::new(), false);
+    for name in path.split(|&byte| byte == b'/') {
+        ends_in_dots = matches!(name, b"." | b"..");
+        if name == b".." {
+            names.pop();
+        } else if name != b"." {
+            names.push(name);
+        }
+    }
+    names.extend(ends_in_dots.then_some(&b""[..]));
+    OsString::from_vec([b"/", &names.join(&b'/')[..]].concat())
+}
+
 impl FromStr for Url {
     type Err = Error;
 
@@ -201,8 +220,7 @@ impl FromStr for Url {
             return Err(Error::invalid("a # in a name is written %23"));
         }
         let host = parsed.host_str().ok_or_else(|| wrong(&"it names no host"))?;
-        let path = if parsed.path().is_empty() { "/" } else { parsed.path() };
-        let path = OsString::from_vec(percent_decode_str(path).collect());
+        let path = path_of(&encoded);
         let mut url = Self { port: parsed.port(), ..Self::new(without_brackets(host), path) };
         for (option, value) in parsed.query_pairs() {
             url.set(&option, &value).map_err(|problem| {
@@ -224,6 +242,7 @@ impl fmt::Display for Url {
         let slash = if self.path.has_root() { "" } else { "/" };
         write!(formatter, "{slash}{}", percent_encode(self.path.as_os_str().as_bytes(), RESERVED))?;
         for (index, (option, value)) in self.options().enumerate() {
+            let value = percent_encode(value.as_bytes(), RESERVED_IN_OPTIONS);
             write!(formatter, "{}{option}={value}", if index == 0 { '?' } else { '&' })?;
         }
         Ok(())
@@ -238,7 +257,7 @@ mod tests {
     fn every_option_is_read_and_written_back() {
         let text = "nfs://[::1]:3049/a%20b/%FF%3F?version=4.1&proto=rdma&nconnect=4&io_size=4096\
             &rdma_port=1&mount_port=2&timeout=1.5&uncommitted=9&uid=3&gid=4&traffic_class=5\
-            &rail=b&rail=::2";
+            &rail=b%26%2B&rail=::2%2512";
         let url: Url = text.parse().unwrap();
         assert_eq!((url.host.as_str(), url.port), ("::1", Some(3049)));
         assert_eq!(url.path.as_os_str().as_bytes(), b"/a b/\xff?");
@@ -254,6 +273,25 @@ mod tests {
             let url: Url = format!("NFS://host{path}").parse().unwrap();
             assert_eq!(url.path.as_os_str(), path);
             assert_eq!(url.to_string().parse::<Url>().unwrap(), url);
+        }
+    }
+
+    #[test]
+    fn dots_mean_the_same_however_they_are_spelled() {
+        for (typed, path) in [
+            ("", "/"),
+            ("?rail=a/b", "/"),
+            ("/../..", "/"),
+            ("/a/./b/../c?nconnect=2", "/a/c"),
+            ("/a/b/..", "/a/"),
+            ("/a/b/%2E%2e/c", "/a/c"),
+            ("/a/.%2Fb%2f../c", "/a/c"),
+            ("/a/c:/../b", "/a/b"),
+            ("/a//.../..b", "/a//.../..b"),
+        ] {
+            let url: Url = format!("nfs://host{typed}").parse().unwrap();
+            assert_eq!(url.path.as_os_str(), path, "{typed}");
+            assert_eq!(url.to_string().parse::<Url>().unwrap().path.as_os_str(), path, "{typed}");
         }
     }
 

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use percent_encoding::{AsciiSet, percent_encode};
+use percent_encoding::{AsciiSet, percent_decode_str, percent_encode};
 use wirefs_client::Url;
 
 #[derive(Clone, Debug)]
@@ -37,8 +37,9 @@ impl Location {
         Ok(match text.as_str() {
             "-" => Self::Standard,
             _ if is_url => {
-                let path = text.split('?').next().unwrap_or_default().as_bytes();
-                Self::Remote { url: Box::new(text.parse()?), ends_in_dots: ends_in_dots(path) }
+                let path = text.split('?').next().unwrap_or_default();
+                let path: Vec<u8> = percent_decode_str(path).collect();
+                Self::Remote { url: Box::new(text.parse()?), ends_in_dots: ends_in_dots(&path) }
             }
             _ => Self::Local(argument.into()),
         })
