@@ -58,10 +58,10 @@ impl Endpoint {
         self.set_option(ffi::RDMA_OPTION_ID_TOS, class, "set the traffic class")
     }
 
-    /// Listens on `address`. The unspecified IPv6 address takes IPv4 as well.
+    /// Listens on `address`, in its family alone.
     pub fn listen(&mut self, address: SocketAddr) -> Result<()> {
         if address.is_ipv6() {
-            self.set_option::<c_int>(ffi::RDMA_OPTION_ID_AFONLY, 0, "listen on IPv4 and IPv6")?;
+            self.set_option::<c_int>(ffi::RDMA_OPTION_ID_AFONLY, 1, "listen on IPv6")?;
         }
         let address = SocketAddrAny::from(address);
         // SAFETY: the identifier is alive, and the address is whole for its family.

@@ -15,6 +15,7 @@ mod domain;
 mod endpoint;
 mod events;
 mod ffi;
+mod listener;
 mod mailbox;
 pub mod memlock;
 mod queue_pair;
@@ -28,6 +29,7 @@ pub use device::{Device, Limits, probe};
 pub use domain::{Access, Domain, Lent, Loan, Registration};
 pub use endpoint::{Endpoint, Token};
 pub use events::{Event, EventChannel, Offer};
+pub use listener::Listener;
 pub use queue_pair::{Done, Piece, QueuePair, Release, Remote, Sizes};
 pub use watched::Watched;
 

@@ -7,6 +7,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -93,11 +94,11 @@ impl Agent {
             (listen(ip, settings.port)?, listen(ip, wire_port)?);
 
         let starting = || Error::io("start the agent");
-        let wire_rdma = wire::rdma::Listener::bind(wire_address)
+        let wire_rdma = beside_tcp(wire_address, wire::rdma::Listener::bind)
             .inspect_err(|error| tracing::info!("serving TCP only: {error}"))
             .ok();
         let rpc_rdma = wire_rdma.as_ref().and_then(|_| {
-            let bound = rdma::Listener::bind(address, None);
+            let bound = beside_tcp(address, |address| rdma::Listener::bind(address, None));
             bound.inspect_err(|error| tracing::warn!("no RPC over RDMA: {error}")).ok()
         });
         let ports = Description {
@@ -148,6 +149,14 @@ impl Drop for Agent {
         }
         self.service.remove_scratch();
     }
+}
+
+/// Binds for RDMA the port that TCP has. iWARP shares TCP's ports, so there it is two further on.
+fn beside_tcp<L>(tcp: SocketAddr, bind: impl Fn(SocketAddr) -> io::Result<L>) -> io::Result<L> {
+    bind(tcp).or_else(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => bind(SocketAddr::new(tcp.ip(), tcp.port().wrapping_add(2))),
+        _ => Err(error),
+    })
 }
 
 fn every_address() -> IpAddr {

@@ -69,15 +69,14 @@ fn connect(agent: SocketAddr) -> io::Result<Side> {
 }
 
 pub struct Listener {
-    endpoint: Endpoint,
+    endpoint: wirefs_verbs::Listener,
     channel: Arc<EventChannel>,
 }
 
 impl Listener {
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let channel = EventChannel::new()?;
-        let mut endpoint = Endpoint::new(&channel)?;
-        endpoint.listen(address)?;
+        let endpoint = wirefs_verbs::Listener::bind(&channel, address, None)?;
         Ok(Self { endpoint, channel })
     }
 

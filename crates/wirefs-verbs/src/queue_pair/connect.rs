@@ -77,6 +77,7 @@ impl QueuePair {
         if terms.initiator_depth == 0 {
             return Err(Error::Failed("the peer allows no RDMA Reads"));
         }
+        self.queue.set_read_depth(terms.initiator_depth.into());
         let Some(class) = traffic_class.filter(|_| !limits.is_iwarp) else {
             // SAFETY: the identifier is alive, and the call copies the private data.
             return check(unsafe { (api.rdma_accept)(id, &mut terms) }, "accept");

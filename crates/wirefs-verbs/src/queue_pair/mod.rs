@@ -62,7 +62,7 @@ pub enum Release {
     Lazily,
 }
 
-/// A buffer that the device has finished with. They come in the order of their operations.
+/// A buffer that the device has finished with. Reads come in order, and so do Writes.
 #[derive(Debug)]
 pub enum Done {
     Read(Buffer),
@@ -219,7 +219,7 @@ impl QueuePair {
         for work in self.queue.retire(sequence) {
             let is_send = work.is_send();
             match (work.opcode, work.memory) {
-                // SAFETY: a send queue completes in order, up to the request that was named.
+                // SAFETY: Sends are retired in order, and only once they have ended.
                 _ if is_send => unsafe { self.mailbox.free_send() },
                 (ffi::IBV_WR_RDMA_READ, Some((_, buffer))) => done(Done::Read(buffer)),
                 (_, Some((_, buffer))) => done(Done::Written(buffer)),
@@ -254,7 +254,9 @@ impl QueuePair {
     }
 
     fn stage(&mut self, work: Work, wants_signal: bool) {
-        if self.queue.push(work, wants_signal) {
+        if work.opcode == ffi::IBV_WR_RDMA_READ {
+            self.queue.push_read(work, wants_signal);
+        } else if self.queue.push(work, wants_signal) {
             self.unsignalled_sends = 0;
         }
     }
