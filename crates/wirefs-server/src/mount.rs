@@ -16,7 +16,7 @@ use wirefs_store::{Errno, Error, Handle, Kind};
 use wirefs_sys::Patience;
 use wirefs_sys::sync::SharedMutex;
 use wirefs_transport::MAX_PAYLOAD_BYTES;
-use wirefs_transport::server::{Reply, Wait};
+use wirefs_transport::server::Reply;
 
 use crate::request::{Request, Unanswered};
 use crate::watch::Operation;
@@ -33,7 +33,7 @@ impl Mount {
     pub fn serve(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<(), Unanswered> {
         request.record.operation = Operation::Mount;
         if request.patience == Patience::Inline {
-            return Err(Unanswered::Park(Wait::Long));
+            return Err(Unanswered::Park { brief: false });
         }
         let client = request.peer.address.ip();
         let path = Decoder::new(request.arguments).get().map(|DirPath(path)| path);

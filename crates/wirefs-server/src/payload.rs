@@ -1,18 +1,18 @@
 //! How file data gets into a reply, and what a write waits for, in every NFS version.
 
-use wirefs_store::{Attributes, Context, Handle, Resident, Stability};
+use wirefs_store::{Attributes, Context, Error, Handle, Resident, Stability};
 use wirefs_transport::MAX_PAYLOAD_BYTES;
-use wirefs_transport::server::{Placement, Reply, Wait};
+use wirefs_transport::server::{Pages, Placement, Reply};
 
 /// Below this, copying costs less than a system call of its own for each reply.
-const SENDFILE_FROM_BYTES: usize = 32 << 10;
+const SPLICE_FROM_BYTES: usize = 32 << 10;
 
 /// Data that has been read into a reply's room, or found in the page cache.
 pub(crate) struct Data {
     pub length: usize,
     pub eof: bool,
     pub attributes: Option<Attributes>,
-    resident: Option<Resident>,
+    pages: Option<Pages>,
 }
 
 /// Reads up to `count` bytes. Encode what precedes them, and then call [`Data::attach`].
@@ -26,12 +26,13 @@ pub(crate) fn read(
     reply: &mut Reply,
 ) -> wirefs_store::Result<Data> {
     let count = count.min(MAX_PAYLOAD_BYTES);
-    if count >= SENDFILE_FROM_BYTES
-        && reply.takes_file()
+    if count >= SPLICE_FROM_BYTES
+        && reply.takes_pages()
         && let Some(resident) = store.resident(file, offset, count)?
+        && let Some(pages) = reply.pages_of(resident.file.as_fd(), offset, resident.length)
     {
         let Resident { length, eof, attributes, .. } = resident;
-        return Ok(Data { length, eof, attributes: Some(attributes), resident: Some(resident) });
+        return Ok(Data { length, eof, attributes: Some(attributes), pages: Some(pages) });
     }
     copy(store, file, offset, count, wants_attributes, reply)
 }
@@ -46,21 +47,26 @@ pub(crate) fn copy(
     wants_attributes: bool,
     reply: &mut Reply,
 ) -> wirefs_store::Result<Data> {
-    let read = store.read(file, offset, reply.room(count), wants_attributes)?;
-    Ok(Data { length: read.count, eof: read.eof, attributes: read.attributes, resident: None })
+    let read = store.read(
+        file,
+        offset,
+        reply.try_room(count).ok_or(Error::WouldBlock)?,
+        wants_attributes,
+    )?;
+    Ok(Data { length: read.count, eof: read.eof, attributes: read.attributes, pages: None })
 }
 
 impl Data {
     #[inline]
     pub fn attach(self, reply: &mut Reply, placement: Placement) {
-        match self.resident {
-            Some(Resident { file, offset, length, .. }) => reply.attach_file(file, offset, length),
+        match self.pages {
+            Some(pages) => reply.attach_pages(pages),
             None => reply.attach_room(self.length, placement),
         }
     }
 }
 
 /// Only a write that has to reach the disk needs a worker to itself.
-pub(crate) fn write_wait(store: &Context<'_>, stability: Stability) -> Wait {
-    if stability == Stability::Unstable || !store.options.sync { Wait::Brief } else { Wait::Long }
+pub(crate) fn is_brief_write(store: &Context<'_>, stability: Stability) -> bool {
+    stability == Stability::Unstable || !store.options.sync
 }

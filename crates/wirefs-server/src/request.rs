@@ -4,7 +4,6 @@ use wirefs_proto::rpc::{CallHeader, Refusal};
 use wirefs_proto::xdr;
 use wirefs_store::{Cache, Context, ExportId};
 use wirefs_sys::Patience;
-use wirefs_transport::server::Wait;
 
 use crate::access::{Access, AccessCache, Claim, Denied, Peer};
 use crate::watch::Record;
@@ -12,7 +11,9 @@ use crate::watch::Record;
 /// Why a call has no results.
 pub(crate) enum Unanswered {
     /// It has done nothing, and has to start again on a worker.
-    Park(Wait),
+    Park {
+        brief: bool,
+    },
     Refused(Refusal),
     Close,
 }
@@ -28,6 +29,10 @@ pub(crate) struct Request<'a> {
     pub arguments: &'a [u8],
     pub peer: Peer,
     pub patience: Patience,
+    /// If false, what would wait tells the client to try later.
+    pub may_suspend: bool,
+    /// The export that was last entered, or 0.
+    pub export: u64,
     pub access: &'a Access,
     pub grants: &'a mut AccessCache,
     pub files: &'a Cache,
@@ -48,6 +53,7 @@ impl Request<'_> {
     pub fn enter(&mut self, export: ExportId) -> Result<Context<'_>, Denied> {
         let claim = Claim::of(&self.header.credential);
         let grant = self.access.check(self.grants, self.peer, export, claim, self.patience)?;
+        self.export = export.0;
         (self.record.export, self.record.uid) = (grant.meter, grant.identity.uid());
         Ok(grant.context(self.files, self.patience))
     }

@@ -8,7 +8,7 @@ use wirefs_proto::xdr::Decoder;
 use wirefs_proto::{mount, nfs3, nfs4};
 use wirefs_store::Store;
 use wirefs_sys::Patience;
-use wirefs_transport::server::{Call, Reply, Service, Step};
+use wirefs_transport::server::{Call, Reply, Service, Step, Wait};
 
 use crate::access::{Access, AccessCache};
 use crate::config::Versions;
@@ -40,6 +40,7 @@ pub(crate) struct Local {
 
 #[derive(Default)]
 pub(crate) struct Progress {
+    has_run: bool,
     started: Option<Instant>,
     /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
     compound: crate::nfs4::Progress,
@@ -109,7 +110,8 @@ impl Service for NfsService {
             Err(BadCall::Garbled) => return Step::Close,
             Err(BadCall::Refused { xid, refusal }) => return refuse(reply, xid, refusal),
         };
-        if patience == Patience::Inline {
+        let is_new = !std::mem::replace(&mut progress.has_run, true);
+        if is_new {
             progress.started = local.meter.start();
         }
         if !progress.compound.has_begun() {
@@ -122,6 +124,8 @@ impl Service for NfsService {
             arguments: decoder.rest(),
             peer,
             patience,
+            may_suspend: call.may_suspend,
+            export: 0,
             access: &self.access,
             grants: &mut local.grants,
             files: &local.files,
@@ -130,7 +134,7 @@ impl Service for NfsService {
         let Versions { v3, v4_1, v4_2 } = self.versions;
         let served = match (header.program, header.version, header.procedure) {
             (NFS_PROGRAM, nfs4::VERSION, nfs4::COMPOUND) if v4_1 || v4_2 => {
-                let just_started = progress.started.filter(|_| patience == Patience::Inline);
+                let just_started = progress.started.filter(|_| is_new);
                 let now = just_started.unwrap_or_else(Instant::now);
                 let arrived = Arrived { message_bytes: call.message.len(), now };
                 self.nfs4.serve(
@@ -150,7 +154,9 @@ impl Service for NfsService {
         };
         let step = match served {
             Ok(()) => Step::Reply,
-            Err(Unanswered::Park(wait)) => return Step::Park(wait),
+            Err(Unanswered::Park { brief }) => {
+                return Step::Suspend(Wait::Worker { export: request.export, brief });
+            }
             Err(Unanswered::Refused(refusal)) => refuse(reply, header.xid, refusal),
             Err(Unanswered::Close) => Step::Close,
         };

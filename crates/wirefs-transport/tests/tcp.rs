@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, RwLock};
 
@@ -14,10 +15,10 @@ use wirefs_transport::server::{
 };
 
 const INLINE: u32 = 0;
-const BRIEF: u32 = 1;
+const BRIEF: u32 = 5;
 const LONG: u32 = 2;
 const FROM_FILE: u32 = 3;
-const PAST_END_OF_FILE: u32 = 4;
+const SHRINKING_FILE: u32 = 4;
 const TRAILER: u32 = 0xfeed;
 const DATA_POSITION: usize = 12;
 
@@ -55,8 +56,12 @@ impl Service for Echo {
             return Step::Close;
         };
         match (way, patience) {
-            (BRIEF, Patience::Inline) => return Step::Park(Wait::Brief),
-            (LONG, Patience::Inline) => return Step::Park(Wait::Long),
+            (BRIEF, Patience::Inline) => {
+                return Step::Suspend(Wait::Worker { export: 1, brief: true });
+            }
+            (LONG, Patience::Inline) => {
+                return Step::Suspend(Wait::Worker { export: 1, brief: false });
+            }
             (BRIEF | LONG, _) => {
                 self.at_gate.fetch_add(1, SeqCst);
                 drop(self.gate.read());
@@ -67,10 +72,17 @@ impl Service for Echo {
             self.misaligned.fetch_add(1, SeqCst);
         }
         reply.encoder().u32(xid).u32(1).u32(data.len() as u32);
-        if let FROM_FILE | PAST_END_OF_FILE = way {
+        if let FROM_FILE | SHRINKING_FILE = way {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(data).unwrap();
-            reply.attach_file(Arc::new(file), (way == PAST_END_OF_FILE).into(), data.len());
+            assert!(reply.pages_of(file.as_fd(), 1, data.len().max(1)).is_none());
+            match reply.pages_of(file.as_fd(), 0, data.len()) {
+                Some(pages) => reply.attach_pages(pages),
+                None => drop(reply.encoder().bytes(data)),
+            }
+            if way == SHRINKING_FILE {
+                file.set_len(0).unwrap();
+            }
         } else {
             reply.room(data.len()).copy_from_slice(data);
             reply.attach_room(data.len(), Placement::Direct);
@@ -155,15 +167,11 @@ async fn payloads_of_every_size_come_back_by_every_way() {
     assert_eq!(echo.misaligned.load(SeqCst), 0);
 }
 
-#[tokio::test]
-async fn a_file_that_shrank_ends_the_connection_instead_of_sending_false_data() {
+#[test]
+fn a_file_that_shrinks_under_a_reply_is_sent_as_it_was() {
     let (_, _server, address) = start();
-    let pool = Pool::new(Budget::new(usize::MAX));
-    let connection = Connection::tcp(address, &pool).await.unwrap();
-    assert!(connection.call(request(&pool, 1, PAST_END_OF_FILE, &[7; 50_000])).await.is_err());
-    assert!(connection.is_closed());
-    let later = connection.call(request(&pool, 2, INLINE, b"x")).await.unwrap_err();
-    assert!(later.sink.is_some());
+    let mut stream = send(address, &record(&message(1, SHRINKING_FILE, &[7; 500_000])));
+    expect_echo(&mut stream, 1, &[7; 500_000]);
 }
 
 #[test]

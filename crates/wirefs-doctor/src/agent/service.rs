@@ -134,7 +134,7 @@ impl Service for AgentService {
             Err(BadCall::Garbled) => return Step::Close,
         };
         if checked == Ok(protocol::CONTROL) && patience == Patience::Inline {
-            return Step::Park(Wait::Long);
+            return Step::Suspend(Wait::Worker { export: 0, brief: false });
         }
         reply.encoder().put(&ReplyHeader { xid, outcome: Ok(()) });
         let outcome =

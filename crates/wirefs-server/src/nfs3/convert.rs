@@ -2,7 +2,6 @@
 
 use wirefs_proto::nfs3::{self, Device, FileType, PostOp, SetAttributes, Status, Wcc};
 use wirefs_store::{Attributes, Errno, Error, Kind, NewAttributes, SetTime, Time};
-use wirefs_transport::server::Wait;
 
 use super::Stop;
 use crate::access::Denied;
@@ -10,7 +9,7 @@ use crate::access::Denied;
 impl From<Denied> for Stop {
     fn from(denied: Denied) -> Self {
         Self::Status(match denied {
-            Denied::WouldBlock => return Self::Park(Wait::Long),
+            Denied::WouldBlock => return Self::Park { brief: false },
             Denied::UnknownExport => Status::Stale,
             Denied::NotAllowed => Status::Access,
             Denied::InsecurePort => Status::Perm,
@@ -21,7 +20,7 @@ impl From<Denied> for Stop {
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         Self::Status(match error {
-            Error::WouldBlock => return Self::Park(Wait::Long),
+            Error::WouldBlock => return Self::Park { brief: false },
             Error::Stale => Status::Stale,
             Error::BadHandle => Status::BadHandle,
             Error::NotDirectory(_) => Status::NotDir,

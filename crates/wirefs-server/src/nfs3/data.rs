@@ -1,15 +1,13 @@
 //! READ, WRITE, COMMIT and READLINK.
 
-use wirefs_proto::nfs3::{
-    self, CommitArgs, CommitOk, ReadArgs, ReadOk, Status, Wcc, WriteArgs, WriteOk,
-};
+use wirefs_proto::nfs3::{self, CommitArgs, CommitOk, ReadArgs, ReadOk, Wcc, WriteArgs, WriteOk};
 use wirefs_proto::xdr::Decoder;
 use wirefs_store::{Error, Stability};
 use wirefs_transport::server::{Placement, Reply};
 
 use super::convert::{post_op, wcc, wire_attributes};
 use super::{Done, Stop, arguments, enter, succeed};
-use crate::payload::{self, write_wait};
+use crate::payload::{self, is_brief_write};
 use crate::request::Request;
 
 pub(super) fn read(request: &mut Request<'_>, reply: &mut Reply) -> Done {
@@ -38,7 +36,9 @@ pub(super) fn write(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     };
     let (store, file) = enter(request, file)?;
     let written = match store.write(&file, offset, data, stability, true) {
-        Err(Error::WouldBlock) => return Err(Stop::Park(write_wait(&store, stability))),
+        Err(Error::WouldBlock) => {
+            return Err(Stop::Park { brief: is_brief_write(&store, stability) });
+        }
         written => written?,
     };
     let committed = match written.stability {
@@ -65,9 +65,8 @@ pub(super) fn readlink(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     let link = arguments(request)?;
     let (store, link) = enter(request, link)?;
     let (target, attributes) = store.read_link(&link)?;
-    // The text may go in a Write chunk (RFC 8267 §4), but unlike a READ it cannot be cut short.
-    let room = reply.room(target.len()).get_mut(..target.len());
-    room.ok_or(Stop::Status(Status::NameTooLong))?.copy_from_slice(&target);
+    // The text may go in a Write chunk (RFC 8267 §4).
+    reply.room(target.len()).copy_from_slice(&target);
     succeed(reply, post_op(&attributes))?;
     reply.encoder().u32(target.len() as u32);
     reply.attach_room(target.len(), Placement::Direct);

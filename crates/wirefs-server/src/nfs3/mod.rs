@@ -14,7 +14,7 @@ use wirefs_proto::rpc::{Credential, Refusal};
 use wirefs_proto::xdr::{self, Decode, Decoder};
 use wirefs_store::{Context, Handle};
 use wirefs_sys::Patience;
-use wirefs_transport::server::{Reply, Wait};
+use wirefs_transport::server::Reply;
 
 use crate::request::{Request, Unanswered};
 use crate::watch::Operation;
@@ -26,7 +26,7 @@ const DUPLICATE_WAIT_LIMIT: Duration = Duration::from_secs(10);
 /// Why a procedure did not succeed.
 enum Stop {
     Status(Status),
-    Park(Wait),
+    Park { brief: bool },
     Garbage,
 }
 
@@ -106,8 +106,24 @@ impl Nfs3 {
         let procedure = Procedure::from_wire(request.header.procedure);
         let plan = plan(procedure.ok_or(Unanswered::Refused(Refusal::Procedure))?);
         request.record.operation = plan.operation;
+        match self.run_once(local, &plan, request, reply) {
+            Err(Unanswered::Park { .. }) if !request.may_suspend => {
+                put_failure(&plan, request, reply, Status::Jukebox);
+                Ok(())
+            }
+            served => served,
+        }
+    }
+
+    fn run_once(
+        &self,
+        local: &mut Local,
+        plan: &Plan,
+        request: &mut Request<'_>,
+        reply: &mut Reply,
+    ) -> Result<(), Unanswered> {
         if !plan.is_once_only {
-            return run(&plan, request, reply);
+            return run(plan, request, reply);
         }
         local.minds_replies = true;
         let caller = match request.header.credential {
@@ -120,7 +136,7 @@ impl Nfs3 {
         let patience = if is_inline { Duration::ZERO } else { DUPLICATE_WAIT_LIMIT };
         match self.replies.begin(key, Instant::now(), patience) {
             Seen::Never => {}
-            Seen::Running if is_inline => return Err(Unanswered::Park(Wait::Long)),
+            Seen::Running if is_inline => return Err(Unanswered::Park { brief: false }),
             Seen::Running => return Err(Unanswered::Close),
             Seen::Answered(results) => {
                 reply.encoder().bytes(&results);
@@ -128,7 +144,7 @@ impl Nfs3 {
             }
         }
         let start = reply.head().len();
-        run(&plan, request, reply).inspect_err(|_| self.replies.withdraw(key))?;
+        run(plan, request, reply).inspect_err(|_| self.replies.withdraw(key))?;
         self.replies.finish(key, &reply.head()[start..], Instant::now());
         Ok(())
     }
@@ -144,23 +160,27 @@ fn run(plan: &Plan, request: &mut Request<'_>, reply: &mut Reply) -> Result<(), 
     let start = reply.head().len();
     let status = match (plan.run)(request, reply) {
         Ok(()) => return Ok(()),
-        Err(Stop::Park(wait)) => return Err(Unanswered::Park(wait)),
+        Err(Stop::Park { brief }) => return Err(Unanswered::Park { brief }),
         Err(Stop::Garbage) => return Err(Unanswered::Refused(Refusal::GarbageArguments)),
         Err(Stop::Status(status)) => status,
     };
-    request.record.failed = true;
     if status == Status::Rofs
         && let Ok(file) = arguments(request).and_then(handle)
     {
         request.note_read_only(file.export());
     }
     reply.truncate(start);
+    put_failure(plan, request, reply, status);
+    Ok(())
+}
+
+fn put_failure(plan: &Plan, request: &mut Request<'_>, reply: &mut Reply, status: Status) {
+    request.record.failed = true;
     let mut encoder = reply.encoder();
     encoder.put(&status);
     for _ in 0..plan.failure_attributes {
         encoder.bool(false);
     }
-    Ok(())
 }
 
 fn arguments<'a, T: Decode<'a>>(request: &Request<'a>) -> Result<T, Stop> {

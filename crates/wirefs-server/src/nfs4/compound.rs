@@ -11,7 +11,7 @@ use wirefs_proto::rpc::Refusal;
 use wirefs_proto::xdr::{Decoder, Encode};
 use wirefs_store::Handle;
 use wirefs_sys::Patience;
-use wirefs_transport::server::{Placement, Reply, Wait};
+use wirefs_transport::server::{Placement, Reply};
 
 use super::Nfs4;
 use super::caller::Caller;
@@ -70,7 +70,8 @@ pub(crate) struct Progress {
     /// How many operations are done, and where the next lies in the arguments.
     pub(super) done: u32,
     next_at: usize,
-    parked_as: Option<Wait>,
+    /// Whether it last parked as brief.
+    parked_as: Option<bool>,
     pub(super) sequencing: Sequencing,
     pub(super) current: Option<Position>,
     pub(super) saved: Option<Position>,
@@ -135,13 +136,13 @@ impl Nfs4 {
         compound.run().map_err(|wait| {
             compound.progress.parked_as = Some(wait);
             compound.progress.record = Some(compound.caller.request.record);
-            Unanswered::Park(wait)
+            Unanswered::Park { brief: wait }
         })
     }
 }
 
 impl Compound<'_, '_> {
-    fn run(&mut self) -> std::result::Result<(), Wait> {
+    fn run(&mut self) -> std::result::Result<(), bool> {
         let settings = &self.nfs4.settings;
         let mut status = match self.header.minor_version {
             1 if settings.v4_1 => Status::Ok,
@@ -164,21 +165,21 @@ impl Compound<'_, '_> {
     }
 
     /// Runs the next operation and appends its result, or else says what it waits for.
-    fn step(&mut self) -> std::result::Result<Status, Wait> {
+    fn step(&mut self) -> std::result::Result<Status, bool> {
         let mut decoder = Decoder::new(&self.caller.request.arguments[self.progress.next_at..]);
         let number = decoder.u32();
         let op = Op::in_minor_version(number.unwrap_or(0), self.header.minor_version);
         let operation = number.and_then(|_| Operation::decode_arguments(op, &mut decoder));
         let wait = match operation {
-            Ok(Operation::Write(write)) => self.write_wait(&write).unwrap_or(Wait::Long),
-            _ => Wait::Long,
+            Ok(Operation::Write(write)) => self.is_brief_write(&write).unwrap_or(false),
+            _ => false,
         };
         let result_at = self.reply.head().len();
         self.put(&ResultHead { op, status: Status::Ok });
 
         // A worker of brief calls must not be kept waiting by the rest of one.
         let patience = self.caller.request.patience;
-        if (self.progress.parked_as, wait) == (Some(Wait::Brief), Wait::Long) && op != Op::Getattr {
+        if (self.progress.parked_as, wait) == (Some(true), false) && op != Op::Getattr {
             self.caller.request.patience = Patience::Inline;
         }
         let outcome = number.map_err(Stop::from).and_then(|_| {
@@ -191,6 +192,9 @@ impl Compound<'_, '_> {
         let status = match outcome {
             Ok(()) => Status::Ok,
             Err(Stop::Fail(status)) => self.put_failure(result_at, op, status),
+            Err(Stop::Park) if !self.caller.request.may_suspend => {
+                self.put_failure(result_at, op, Status::Delay)
+            }
             Err(Stop::Park) => {
                 self.truncate(result_at);
                 return Err(wait);

@@ -91,6 +91,7 @@ impl Server {
         let settings = transport::Settings {
             loops: config.threads.unwrap_or(defaults.loops),
             buffer_bytes: config.buffer_bytes.unwrap_or(defaults.buffer_bytes),
+            ..defaults
         };
         let loops = transport::Server::start(service.clone(), settings)
             .map_err(|error| StartError(format!("cannot start the event loops: {error}")))?;

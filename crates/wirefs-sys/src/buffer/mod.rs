@@ -1,9 +1,11 @@
 //! Page-aligned buffers, cut from slabs that are mapped and registered once.
 
+mod budget;
 mod pool;
 mod slab;
 
-pub use pool::{Budget, Buffer, Pool};
+pub use budget::Budget;
+pub use pool::{Buffer, Pool};
 pub use slab::Slab;
 
 /// The alignment of every buffer. A copy to or from a misaligned payload is several times slower.

@@ -1,122 +1,125 @@
-//! Pools of buffers in a few sizes, which grow under one budget and shrink when asked.
+//! Pools of buffers in a few sizes, which grow under a budget and shrink when asked.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::{fmt, slice};
 
-use super::{MAX_BUFFER_BYTES, Slab};
-use crate::sync::{LocalMutex, SharedMutex};
+use super::budget::{Budget, Charge, Usage};
+use super::slab::{HUGE_PAGE_BYTES, Slab};
+use super::{MAX_BUFFER_BYTES, MAX_PAYLOAD_BYTES};
+use crate::sync::LocalMutex;
 
 /// The larger sizes are a power of two and two pages, so that a WRITE fits with its headers.
 const SIZES: [usize; 8] =
     [4 << 10, 8 << 10, 24 << 10, 72 << 10, 136 << 10, 264 << 10, 520 << 10, MAX_BUFFER_BYTES];
 
 /// Small enough that one slab of every size fits the usual 8 MiB memlock limit.
-const SLAB_BYTES: usize = 288 << 10;
-
-/// The memory that a set of pools may map between them.
-pub struct Budget {
-    limit_bytes: usize,
-    mapped_bytes: AtomicUsize,
-    pools: SharedMutex<Vec<Weak<Shelves>>>,
-}
-
-impl Budget {
-    pub fn new(limit_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { limit_bytes, mapped_bytes: 0.into(), pools: SharedMutex::default() })
-    }
-
-    pub fn limit_bytes(&self) -> usize {
-        self.limit_bytes
-    }
-
-    pub fn mapped_bytes(&self) -> usize {
-        self.mapped_bytes.load(Relaxed)
-    }
-
-    /// Whether there is no room left for a slab of the largest size.
-    #[inline]
-    pub fn is_spent(&self) -> bool {
-        self.mapped_bytes() > self.limit_bytes.saturating_sub(MAX_BUFFER_BYTES)
-    }
-
-    fn charge(&self, bytes: usize, limit_bytes: usize) -> bool {
-        let within = |mapped: usize| Some(mapped + bytes).filter(|&sum| sum <= limit_bytes);
-        self.mapped_bytes.fetch_update(Relaxed, Relaxed, within).is_ok()
-    }
-
-    pub(super) fn refund(&self, bytes: usize) {
-        self.mapped_bytes.fetch_sub(bytes, Relaxed);
-    }
-
-    /// Takes back what other sizes and other pools hold but do not use.
-    fn reclaim(&self) {
-        let pools: Vec<_> = self.pools.lock().iter().filter_map(Weak::upgrade).collect();
-        pools.iter().for_each(|shelves| shelves.trim());
-    }
-}
+const SMALL_SLAB_BYTES: usize = 288 << 10;
+/// Once one size has this much, each new slab doubles it, on huge pages, up to the largest.
+const LARGE_SLABS_FROM_BYTES: usize = 4 << 20;
+const LARGEST_SLAB_BYTES: usize = 32 << 20;
 
 struct Piece {
     slab: Arc<Slab>,
     offset: usize,
 }
 
-struct Shelves {
-    budget: Arc<Budget>,
-    /// Free pieces of each size. The last one freed is the warmest, and goes out first.
-    free: LocalMutex<[Vec<Piece>; SIZES.len()]>,
+/// The pieces of one size.
+#[derive(Default)]
+struct FreeList {
+    /// The last one freed is the warmest, and goes out first.
+    pieces: Vec<Piece>,
+    mapped_bytes: usize,
 }
 
-impl Shelves {
-    fn trim(&self) {
+#[derive(Default)]
+struct FreeLists(LocalMutex<[FreeList; SIZES.len()]>);
+
+impl FreeLists {
+    /// Takes out the slabs of which no buffer is in use. Dropping them is slow.
+    fn remove_unused(&self) -> Vec<Piece> {
         let mut unused = Vec::new();
-        for (shelf, size) in self.free.lock().iter_mut().zip(SIZES) {
-            let mut free_pieces = HashMap::<_, usize>::new();
-            for piece in shelf.iter() {
-                *free_pieces.entry(Arc::as_ptr(&piece.slab)).or_default() += 1;
+        for (list, size) in self.0.lock().iter_mut().zip(SIZES) {
+            let mut counts = HashMap::<_, usize>::new();
+            for piece in &list.pieces {
+                *counts.entry(Arc::as_ptr(&piece.slab)).or_default() += 1;
             }
-            let whole = pieces_per_slab(size);
-            unused.extend(
-                shelf.extract_if(.., |piece| free_pieces[&Arc::as_ptr(&piece.slab)] == whole),
-            );
+            let is_unused =
+                |piece: &mut Piece| counts[&Arc::as_ptr(&piece.slab)] == piece.slab.bytes() / size;
+            for piece in list.pieces.extract_if(.., is_unused) {
+                list.mapped_bytes -= if piece.offset == 0 { piece.slab.bytes() } else { 0 };
+                unused.push(piece);
+            }
         }
-        // Deregistering and unmapping are slow, so they happen here, outside the lock.
-        drop(unused);
+        unused
     }
 }
 
-fn pieces_per_slab(size: usize) -> usize {
-    (SLAB_BYTES / size).max(1)
+struct Source {
+    budget: Arc<Budget>,
+    free: Arc<FreeLists>,
+    /// What one client holds, if this is that client's share.
+    share: Option<Arc<Usage>>,
 }
 
-/// A source of buffers for one event loop and its workers, or for one client.
+/// A source of buffers.
 #[derive(Clone)]
-pub struct Pool(Arc<Shelves>);
+pub struct Pool(Arc<Source>);
 
 impl Pool {
     pub fn new(budget: Arc<Budget>) -> Self {
-        let shelves = Arc::new(Shelves { budget, free: LocalMutex::default() });
-        let mut pools = shelves.budget.pools.lock();
-        pools.retain(|pool| pool.strong_count() > 0);
-        pools.push(Arc::downgrade(&shelves));
-        drop(pools);
-        Self(shelves)
+        Self(Arc::new(Source { budget, free: Arc::default(), share: None }))
+    }
+
+    /// The same buffers for one client among many, who can never take them all.
+    pub fn new_share(&self) -> Self {
+        let (budget, free) = (self.0.budget.clone(), self.0.free.clone());
+        Self(Arc::new(Source { budget, free, share: Some(Arc::default()) }))
+    }
+
+    /// The same share, in slabs that no other pool uses.
+    pub fn with_own_slabs(&self) -> Self {
+        let (budget, share) = (self.0.budget.clone(), self.0.share.clone());
+        Self(Arc::new(Source { budget, free: Arc::default(), share }))
     }
 
     pub fn budget(&self) -> &Arc<Budget> {
         &self.0.budget
     }
 
+    #[inline]
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether a clone or a buffer of this pool exists.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// Whether this share could take another payload, and has not overdrawn too much.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        let Source { budget, share, .. } = &*self.0;
+        self.allows(MAX_PAYLOAD_BYTES, false)
+            && share.as_ref().is_none_or(|held| budget.allows_overdraft(held))
+    }
+
     /// A buffer of `length` bytes, holding whatever its last user left there.
     ///
-    /// `None` if the budget is spent or `length` exceeds [`MAX_BUFFER_BYTES`].
+    /// `None` if the budget or the share is spent, or `length` exceeds [`MAX_BUFFER_BYTES`].
     #[inline]
     pub fn take(&self, length: usize) -> Option<Buffer> {
-        self.take_within(length, self.0.budget.limit_bytes)
+        self.allows(length, false).then(|| self.take_as(length, Charge::Granted))?
+    }
+
+    /// Like [`take`](Self::take), for one who has queued. It reaches the budget's reserve.
+    pub fn take_in_turn(&self, length: usize) -> Option<Buffer> {
+        self.allows(length, true).then(|| self.take_as(length, Charge::Granted))?
     }
 
     /// Like [`take`](Self::take), but overdraws the budget, for callers with a bound of their own.
@@ -126,35 +129,67 @@ impl Pool {
     #[inline]
     pub fn take_anyway(&self, length: usize) -> Buffer {
         assert!(length <= MAX_BUFFER_BYTES);
-        self.take_within(length, usize::MAX)
+        self.take_as(length, Charge::Overdrawn)
             .unwrap_or_else(|| handle_alloc_error(Layout::new::<[u8; MAX_BUFFER_BYTES]>()))
     }
 
     /// Unmaps every slab of which no buffer is in use.
     pub fn trim(&self) {
-        self.0.trim();
+        drop(self.0.free.remove_unused());
     }
 
-    fn take_within(&self, length: usize, limit_bytes: usize) -> Option<Buffer> {
-        let shelf = SIZES.iter().position(|&size| length <= size)?;
-        let free = self.0.free.lock()[shelf].pop();
-        let piece = free.or_else(|| self.grow(shelf, limit_bytes))?;
-        Some(Buffer { piece: ManuallyDrop::new(piece), shelf, length, home: self.0.clone() })
+    /// The same on a thread of its own, since deregistering can take milliseconds.
+    pub fn trim_in_background(&self) {
+        let unused = self.0.free.remove_unused();
+        if !unused.is_empty() {
+            // If no thread can start, they are dropped here.
+            let _ = std::thread::Builder::new().name("wirefs-unmap".into()).spawn(|| drop(unused));
+        }
+    }
+
+    #[inline]
+    fn allows(&self, length: usize, has_queued: bool) -> bool {
+        match &self.0.share {
+            Some(held) => self.0.budget.allows(held, length, has_queued),
+            None => self.0.budget.fits(length),
+        }
+    }
+
+    fn take_as(&self, length: usize, charge: Charge) -> Option<Buffer> {
+        let class = SIZES.iter().position(|&size| length <= size)?;
+        let free = self.0.free.0.lock()[class].pieces.pop();
+        let piece = ManuallyDrop::new(free.or_else(|| self.grow(class))?);
+        for usage in self.0.usages() {
+            usage.of(charge).fetch_add(SIZES[class], SeqCst);
+        }
+        Some(Buffer { piece, class, length, charge, source: self.0.clone() })
     }
 
     #[cold]
-    fn grow(&self, shelf: usize, limit_bytes: usize) -> Option<Piece> {
-        let (budget, size) = (&self.0.budget, SIZES[shelf]);
-        let bytes = size * pieces_per_slab(size);
-        if !budget.charge(bytes, limit_bytes) {
-            budget.reclaim();
-            budget.charge(bytes, limit_bytes).then_some(())?;
+    fn grow(&self, class: usize) -> Option<Piece> {
+        let (budget, size) = (&self.0.budget, SIZES[class]);
+        let mapped_bytes = self.0.free.0.lock()[class].mapped_bytes;
+        let large_bytes = mapped_bytes.min(LARGEST_SLAB_BYTES).min(budget.limit_bytes() / 16);
+        let bytes = match large_bytes {
+            LARGE_SLABS_FROM_BYTES.. => large_bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+            _ => size * (SMALL_SLAB_BYTES / size).max(1),
+        };
+        if budget.mapped_bytes() + bytes > budget.limit_bytes() {
+            if self.0.share.is_some() { self.trim_in_background() } else { self.trim() }
         }
-        let slab = Slab::map(bytes, budget.clone()).inspect_err(|_| budget.refund(bytes)).ok()?;
-        let slab = Arc::new(slab);
-        let others = (size..bytes).step_by(size).map(|offset| Piece { slab: slab.clone(), offset });
-        self.0.free.lock()[shelf].extend(others);
-        Some(Piece { slab, offset: 0 })
+        let slab = Arc::new(Slab::map(bytes, budget.clone()).ok()?);
+        let piece = |index| Piece { slab: slab.clone(), offset: index * size };
+        let list = &mut self.0.free.0.lock()[class];
+        list.mapped_bytes += bytes;
+        list.pieces.extend((1..bytes / size).rev().map(piece));
+        Some(piece(0))
+    }
+}
+
+impl Source {
+    #[inline]
+    fn usages(&self) -> impl Iterator<Item = &Usage> {
+        [&self.budget.usage].into_iter().chain(self.share.as_deref())
     }
 }
 
@@ -167,15 +202,16 @@ impl fmt::Debug for Pool {
 /// Page-aligned bytes that go back to their pool when dropped.
 pub struct Buffer {
     piece: ManuallyDrop<Piece>,
-    shelf: usize,
+    class: usize,
     length: usize,
-    home: Arc<Shelves>,
+    charge: Charge,
+    source: Arc<Source>,
 }
 
 impl Buffer {
     #[inline]
     pub fn capacity(&self) -> usize {
-        SIZES[self.shelf]
+        SIZES[self.class]
     }
 
     /// Sets the length to `length`, or to the capacity if that is less. No byte changes.
@@ -220,7 +256,13 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let piece = unsafe { ManuallyDrop::take(&mut self.piece) };
-        self.home.free.lock()[self.shelf].push(piece);
+        self.source.free.0.lock()[self.class].pieces.push(piece);
+        for usage in self.source.usages() {
+            usage.of(self.charge).fetch_sub(self.capacity(), SeqCst);
+        }
+        if self.charge == Charge::Granted {
+            self.source.budget.note_release();
+        }
     }
 }
 
@@ -261,6 +303,36 @@ mod tests {
     }
 
     #[test]
+    fn greedy_clients_always_leave_something_for_the_next() {
+        let pool = Pool::new(Budget::new(256 << 20));
+        let take_all = |_| {
+            let share = pool.new_share();
+            std::iter::from_fn(|| share.take(1 << 20)).collect::<Vec<_>>()
+        };
+        let held: Vec<_> = (0..4).map(take_all).collect();
+        assert!((150..171).contains(&held[0].len()), "{}", held[0].len());
+        assert!(held.iter().all(|buffers| !buffers.is_empty()));
+        let late = pool.new_share();
+        let queued: Vec<_> = std::iter::from_fn(|| late.take_in_turn(1 << 20)).collect();
+        assert!(queued.len() > 8 && !late.has_room());
+        drop((held, queued));
+        assert!(late.has_room(), "what is mapped but free must not count");
+    }
+
+    #[test]
+    fn a_busy_pool_has_few_slabs_and_they_start_on_huge_pages() {
+        let pool = Pool::new(Budget::new(usize::MAX));
+        let buffers: Vec<_> = (0..200).map(|_| pool.take_anyway(1 << 20)).collect();
+        let mut slabs: Vec<_> = buffers.iter().map(|it| it.slab().memory().addr().get()).collect();
+        slabs.dedup();
+        assert!(slabs.len() < 16, "{}", slabs.len());
+        assert!(slabs[4..].iter().all(|start| start % HUGE_PAGE_BYTES == 0));
+        drop(buffers);
+        pool.trim();
+        assert_eq!(pool.budget().mapped_bytes(), 0);
+    }
+
+    #[test]
     fn trimming_frees_a_slab_and_its_attachments_once_it_is_unused() {
         let pool = Pool::new(Budget::new(usize::MAX));
         let (buffer, registration) = (pool.take(1).unwrap(), Arc::new(()));
@@ -268,7 +340,7 @@ mod tests {
         pool.trim();
         assert_eq!(
             (pool.budget().mapped_bytes(), Arc::strong_count(&registration)),
-            (SLAB_BYTES, 2)
+            (SMALL_SLAB_BYTES, 2)
         );
         drop(buffer);
         pool.trim();

@@ -5,14 +5,18 @@ use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use super::Budget;
+use super::budget::Budget;
 use crate::sync::LocalMutex;
+
+pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 type Attachment = (u64, Box<dyn Any + Send>);
 
 pub struct Slab {
+    /// It may start before `base`, to leave room for alignment.
+    mapping: NonNull<[u8]>,
     base: NonNull<u8>,
     length: usize,
     budget: Arc<Budget>,
@@ -25,14 +29,30 @@ unsafe impl Send for Slab {}
 unsafe impl Sync for Slab {}
 
 impl Slab {
-    /// Maps `length` bytes, which the caller has charged to `budget`.
+    /// Maps `length` bytes, on huge pages if they fill whole ones and the kernel has some.
     pub(super) fn map(length: usize, budget: Arc<Budget>) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let slack = if length.is_multiple_of(HUGE_PAGE_BYTES) { HUGE_PAGE_BYTES } else { 0 };
+        let (access, bytes) = (ProtFlags::READ | ProtFlags::WRITE, length + slack);
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
-        let base =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE) }?;
-        let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { base, length, budget, attachments: LocalMutex::default() })
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, access, MapFlags::PRIVATE) }?;
+        let start = NonNull::new(start.cast::<u8>()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let mut base = start;
+        if slack > 0 {
+            // SAFETY: the slack keeps the aligned range inside the mapping, and advice changes
+            // no byte. Small pages serve as well if it is refused.
+            unsafe {
+                base = start.add(start.addr().get().wrapping_neg() % HUGE_PAGE_BYTES);
+                let _ = mm::madvise(base.as_ptr().cast(), length, Advice::LinuxHugepage);
+            }
+        }
+        budget.note_mapped(length);
+        let mapping = NonNull::slice_from_raw_parts(start, bytes);
+        Ok(Self { mapping, base, length, budget, attachments: LocalMutex::default() })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.length
     }
 
     /// The whole mapping, which lasts longer than anything attached to it.
@@ -71,7 +91,7 @@ impl Drop for Slab {
         self.attachments.lock().clear();
         // SAFETY: every buffer holds its slab, so none is left, and no device is registered now.
         // Unmapping a whole mapping fails only at the kernel's map limit, and then merely leaks.
-        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.length) };
-        self.budget.refund(self.length);
+        let _ = unsafe { mm::munmap(self.mapping.as_ptr().cast(), self.mapping.len()) };
+        self.budget.note_unmapped(self.length);
     }
 }

@@ -1,5 +1,7 @@
 //! Many reads and writes of one file at once, through io_uring.
 
+mod transfers;
+
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 use std::{io, mem};
@@ -8,6 +10,7 @@ use io_uring::{IoUring, opcode, types};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::buffer::Buffer;
+pub use transfers::{Direction, FileTransfer, Transfer, TransferRing};
 
 /// A queue of fixed depth. It owns each operation's buffers until the kernel is done with them.
 ///
@@ -155,12 +158,8 @@ mod tests {
     use super::*;
     use crate::buffer::{Budget, Pool};
 
-    /// `None` where the system forbids io_uring, which is then the only error allowed.
-    fn ring(file: impl Into<OwnedFd>) -> Option<Ring<u8>> {
-        use io::ErrorKind::{PermissionDenied, Unsupported};
-        let refused =
-            |error: &io::Error| assert!(matches!(error.kind(), PermissionDenied | Unsupported));
-        Ring::new(file.into(), 2).inspect_err(refused).ok()
+    fn ring(file: impl Into<OwnedFd>) -> Ring<u8> {
+        Ring::new(file.into(), 2).unwrap()
     }
 
     fn buffers(parts: &[&[u8]]) -> Vec<Buffer> {
@@ -174,8 +173,9 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs io_uring, which some systems forbid"]
     fn what_is_written_reads_back_and_the_end_is_short() {
-        let Some(mut ring) = ring(tempfile::tempfile().unwrap()) else { return };
+        let mut ring = ring(tempfile::tempfile().unwrap());
         ring.write(1, buffers(&[b"ab", b"cd"]), 0).unwrap();
         ring.write(2, buffers(&[b"ef"]), 4).unwrap();
         for _ in 0..2 {
@@ -190,9 +190,10 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs io_uring, which some systems forbid"]
     fn a_failed_operation_returns_its_buffers() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let Some(mut ring) = ring(std::fs::File::open(file.path()).unwrap()) else { return };
+        let mut ring = ring(std::fs::File::open(file.path()).unwrap());
         ring.write(0, buffers(&[b"x"]), 0).unwrap();
         let done = ring.complete(None).unwrap().unwrap();
         assert_eq!(done.result.unwrap_err().raw_os_error(), Some(libc::EBADF));

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Waker};
 
 use tokio::sync::oneshot;
@@ -73,7 +75,10 @@ impl Submission {
 }
 
 #[derive(Default)]
-pub(super) struct Queue(LocalMutex<Waiting>);
+pub(super) struct Queue {
+    waiting: LocalMutex<Waiting>,
+    has_ended: AtomicBool,
+}
 
 #[derive(Default)]
 struct Waiting {
@@ -86,7 +91,7 @@ impl Queue {
     pub fn submit(&self, request: Request) -> oneshot::Receiver<Result<Response, Lost>> {
         let (caller, answer) = oneshot::channel();
         let submission = Submission { xid: rpc::xid(&request.head).unwrap_or(0), request, caller };
-        let mut waiting = self.0.lock();
+        let mut waiting = self.waiting.lock();
         match &waiting.ended {
             Some(cause) => submission.fail(cause),
             None => waiting.submissions.push_back(submission),
@@ -102,12 +107,13 @@ impl Queue {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.0.lock().ended.is_some()
+        self.has_ended.load(Acquire)
     }
 
     fn end(&self, cause: &Arc<io::Error>) {
-        let mut waiting = self.0.lock();
+        let mut waiting = self.waiting.lock();
         waiting.ended.get_or_insert_with(|| cause.clone());
+        self.has_ended.store(true, Release);
         let (unsent, driver) = (std::mem::take(&mut waiting.submissions), waiting.driver.take());
         drop(waiting);
         unsent.into_iter().for_each(|submission| submission.fail(cause));
@@ -130,14 +136,14 @@ impl Submissions {
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Submission>> {
         if self.taken.is_empty() {
             self.poll_closed(cx)?;
-            std::mem::swap(&mut self.taken, &mut self.queue.0.lock().submissions);
+            std::mem::swap(&mut self.taken, &mut self.queue.waiting.lock().submissions);
         }
         self.taken.pop_front().map_or(Poll::Pending, |submission| Poll::Ready(Ok(submission)))
     }
 
     /// Fails once the owner has closed the connection; until then, any change wakes the task.
     pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let mut waiting = self.queue.0.lock();
+        let mut waiting = self.queue.waiting.lock();
         if let Some(cause) = &waiting.ended {
             return Err(io::Error::new(cause.kind(), cause.clone()));
         }

@@ -10,6 +10,8 @@ use wirefs_verbs::{Limits, Sizes, memlock};
 /// Lets 8 KiB of data travel with its headers, which is cheaper than a chunk. Linux agrees to 4.
 pub(super) const INLINE: InlineSizes = InlineSizes { send_bytes: 9 << 10, receive_bytes: 9 << 10 };
 
+/// Callbacks in flight on a connection. Each has a receive of its own for its reply.
+pub(super) const CALLBACK_CREDITS: usize = 2;
 const MOST_CREDITS: usize = 64;
 const LEAST_CREDITS: usize = 2;
 /// The n-th connection gets about 1/n of this for messages, so their sum grows only as log n.
@@ -28,7 +30,7 @@ pub(super) struct Share {
 impl Share {
     pub fn new(limits: &Limits, inline: InlineSizes) -> io::Result<Self> {
         if limits.transfer_bytes < MAX_BUFFER_BYTES
-            || limits.queue_depth.min(limits.completions) < 2
+            || limits.queue_depth.min(limits.completions / 2) <= CALLBACK_CREDITS
         {
             let reason = format!("the RDMA device's limits are too small for NFS: {limits:?}");
             return Err(io::Error::new(io::ErrorKind::Unsupported, reason));
@@ -49,7 +51,7 @@ fn sizes(limits: &Limits, inline: InlineSizes, memlock_bytes: usize, others: usi
     let mailbox_bytes = MAILBOX_SCALE_BYTES.min(memlock_bytes / 8) / (others + 2);
     let deepest = limits.queue_depth.min(limits.completions / 2);
     let credits = mailbox_bytes / (receive_bytes + send_bytes / 2);
-    let receives = credits.clamp(LEAST_CREDITS, MOST_CREDITS).min(deepest);
+    let receives = (credits.clamp(LEAST_CREDITS, MOST_CREDITS) + CALLBACK_CREDITS).min(deepest);
     let send_queue = (receives * SEND_QUEUE_PER_CREDIT).max(LEAST_SEND_QUEUE).min(deepest);
     Sizes { receives, receive_bytes, sends: receives.div_ceil(2), send_bytes, send_queue }
 }
@@ -93,10 +95,10 @@ mod tests {
 
     #[test]
     fn the_first_mounts_get_every_credit_and_thousands_fit_in_bounded_memory() {
-        assert_eq!(sizes(&device(1 << 15, 1 << 22), LINUX, usize::MAX, 63).receives, 64);
-        assert!(total_bytes(8000, usize::MAX) < 224 << 20);
+        assert_eq!(sizes(&device(1 << 15, 1 << 22), LINUX, usize::MAX, 63).receives, 66);
+        assert!(total_bytes(8000, usize::MAX) < 384 << 20);
         // The usual limit of 8 MiB leaves mailboxes 3.9.
-        assert!(total_bytes(200, 4000 << 10) < 4000 << 10);
+        assert!(total_bytes(100, 4000 << 10) < 4000 << 10);
     }
 
     #[test]

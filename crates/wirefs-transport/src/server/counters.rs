@@ -42,10 +42,14 @@ pub struct LoopCounters {
     pub calls: Counter,
     /// Calls that went on to a worker.
     pub parked_calls: Counter,
+    /// Reads and writes that io_uring has completed.
+    pub ring_transfers: Counter,
+    /// Calls that had no room to wait, and whose client was told to try later.
+    pub shed_calls: Counter,
     pub workers: Counter,
     /// Time that parked calls waited for a worker.
     pub queue_ns: Counter,
-    /// Time that workers spent on calls, which is mostly time on the disk.
+    /// Time that workers and io_uring spent on calls, which is mostly time on the disk.
     pub worker_ns: Counter,
     /// Time spent waiting for the network in the middle of a call or a reply.
     pub wire_ns: Counter,

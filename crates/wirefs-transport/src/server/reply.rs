@@ -1,15 +1,22 @@
 //! A reply under construction: an XDR head, and at most one payload that stays out of line.
+//!
+//! A call also asks here for what its payload needs of the loop: a buffer, or a transfer.
 
-use std::os::fd::AsFd;
+use std::any::Any;
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use wirefs_proto::xdr::{Encoder, padding};
 use wirefs_sys::buffer::{Buffer, MAX_PAYLOAD_BYTES, Pool};
+use wirefs_sys::ring::FileTransfer;
 
+use super::pipes::{Pipe, Pipes};
 use crate::Transport;
 
-/// What a read is cut to while the budget is spent. A short read is legal, and starves nobody.
-const SHORT_ROOM_BYTES: usize = 8 << 10;
+/// Room up to this size is never waited for: the limits on calls bound it.
+const SMALL_ROOM_BYTES: usize = 8 << 10;
 /// A head that grew past this gives its memory back when it has been sent.
 const KEPT_HEAD_BYTES: usize = 8 << 10;
 const USUAL_HEAD_BYTES: usize = 512;
@@ -25,8 +32,11 @@ pub enum Placement {
 
 pub(crate) enum Payload {
     Buffer(Buffer),
-    File { file: Arc<dyn AsFd + Send + Sync>, offset: u64, length: usize },
+    Pages(Pipe),
 }
+
+/// Pages of a file that are ready to be attached.
+pub struct Pages(Pipe);
 
 pub(crate) struct Attachment {
     /// Where in the head the payload and its padding belong.
@@ -35,19 +45,52 @@ pub(crate) struct Attachment {
     pub placement: Placement,
 }
 
+/// What the call has asked for in its present run.
+pub(super) enum Need {
+    Room(usize),
+    /// The range lies in the room for a read, and in the call's message for a write.
+    Transfer {
+        plan: Box<dyn FileTransfer>,
+        range: Range<usize>,
+    },
+}
+
+pub(super) struct Transferred {
+    pub plan: Box<dyn FileTransfer>,
+    pub result: io::Result<usize>,
+}
+
 pub struct Reply {
     pub(crate) head: Vec<u8>,
     pub(crate) attachment: Option<Attachment>,
-    /// The buffer behind `room`. RDMA puts a registered one here before the call runs.
-    pub(crate) room: Option<Buffer>,
-    pub(crate) transport: Transport,
-    pool: Pool,
+    /// The buffer for the next payload, which stays while the call is suspended.
+    pub(super) room: Option<Buffer>,
+    pub(super) need: Option<Need>,
+    pub(super) transferred: Option<Transferred>,
+    pub(super) transport: Transport,
+    pub(super) pool: Pool,
+    pub(super) pipes: Option<Arc<Pipes>>,
+    pub(super) has_ring: bool,
+    /// The addresses of the call's message in its present run.
+    message: Range<usize>,
 }
 
 impl Reply {
     pub fn new(pool: Pool, transport: Transport) -> Self {
         let head = Vec::with_capacity(USUAL_HEAD_BYTES);
-        Self { head, attachment: None, room: None, transport, pool }
+        let (attachment, room, need, transferred, pipes, has_ring, message) = Default::default();
+        Self {
+            head,
+            attachment,
+            room,
+            need,
+            transferred,
+            transport,
+            pool,
+            pipes,
+            has_ring,
+            message,
+        }
     }
 
     /// Appends to the head. Use [`truncate`](Self::truncate) to take back an attached payload.
@@ -67,7 +110,7 @@ impl Reply {
         let payload_bytes =
             self.attachment.as_ref().map_or(0, |attached| match &attached.payload {
                 Payload::Buffer(buffer) => buffer.len(),
-                Payload::File { length, .. } => *length,
+                Payload::Pages(pipe) => pipe.length,
             });
         self.head.len() + payload_bytes + padding(payload_bytes)
     }
@@ -83,19 +126,30 @@ impl Reply {
         self.attachment.take_if(|attached| attached.position > position);
     }
 
-    /// Page-aligned room for up to `length` bytes of payload; less when memory is short.
+    /// Page-aligned room for `length` bytes of payload, or for the most that one can have. It
+    /// overdraws the budget, so bulk data takes [`try_room`](Self::try_room).
     #[inline]
     pub fn room(&mut self, length: usize) -> &mut [u8] {
         let length = length.min(MAX_PAYLOAD_BYTES);
-        if self.transport == Transport::Tcp {
-            self.room.take_if(|room| room.len() < length);
+        self.room.take_if(|room| room.len() < length);
+        &mut self.room.get_or_insert_with(|| self.pool.take_anyway(length))[..length]
+    }
+
+    /// `None` if the client's share is spent. If the call then suspends for a worker, it runs again
+    /// when the room is there.
+    #[inline]
+    pub fn try_room(&mut self, length: usize) -> Option<&mut [u8]> {
+        let length = length.min(MAX_PAYLOAD_BYTES);
+        // A call that waited while it held a payload might wait for its own.
+        let may_wait = length > SMALL_ROOM_BYTES && !self.has_payload();
+        if may_wait && self.room.as_ref().is_none_or(|room| room.len() < length) {
+            self.room = self.pool.take(length);
+            if self.room.is_none() {
+                self.need = Some(Need::Room(length));
+                return None;
+            }
         }
-        let room = self.room.get_or_insert_with(|| {
-            let short = || self.pool.take_anyway(length.min(SHORT_ROOM_BYTES));
-            self.pool.take(length).unwrap_or_else(short)
-        });
-        let length = length.min(room.len());
-        &mut room[..length]
+        Some(self.room(length))
     }
 
     /// Puts the first `length` bytes of the room, and their padding, at the end of the reply.
@@ -111,24 +165,60 @@ impl Reply {
         }
     }
 
-    /// Whether [`attach_file`](Self::attach_file) may be used.
+    /// Whether [`pages_of`](Self::pages_of) is worth trying.
     #[inline]
-    pub fn takes_file(&self) -> bool {
-        self.transport == Transport::Tcp && !self.has_payload()
+    pub fn takes_pages(&self) -> bool {
+        self.transport == Transport::Tcp && !self.has_payload() && self.transferred.is_none()
     }
 
-    /// Like [`attach_room`](Self::attach_room), for a range that is resident in the page cache.
-    pub fn attach_file(&mut self, file: Arc<dyn AsFd + Send + Sync>, offset: u64, length: usize) {
-        assert!(self.takes_file());
-        self.attach(Payload::File { file, offset, length }, Placement::InStream);
+    /// Holds on to a range that is resident in the page cache. `None` if it has to be copied.
+    pub fn pages_of(&self, file: BorrowedFd<'_>, offset: u64, length: usize) -> Option<Pages> {
+        let pipes = self.pipes.as_ref().filter(|_| self.takes_pages())?;
+        pipes.fill(file, offset, length).map(Pages)
+    }
+
+    /// Like [`attach_room`](Self::attach_room), for the last pages that this reply gave.
+    pub fn attach_pages(&mut self, pages: Pages) {
+        self.room = None;
+        self.attach(Payload::Pages(pages.0), Placement::InStream);
     }
 
     fn attach(&mut self, payload: Payload, placement: Placement) {
         self.attachment = Some(Attachment { position: self.head.len(), payload, placement });
     }
 
+    /// Whether the loop can run a transfer. If not, a worker has to read or write.
+    #[inline]
+    pub fn takes_transfers(&self) -> bool {
+        self.has_ring
+    }
+
+    /// Asks for a read into the first `length` bytes of the room. If the call then suspends for a
+    /// worker, it runs again with the [result](Self::take_transferred), or else on that worker.
+    pub fn ask_to_read(&mut self, plan: impl FileTransfer, length: usize) {
+        let range = 0..self.room(length).len();
+        self.need = Some(Need::Transfer { plan: Box::new(plan), range });
+    }
+
+    /// The same for a write of `data`, which lies in the call's message.
+    pub fn ask_to_write(&mut self, plan: impl FileTransfer, data: &[u8]) {
+        let (start, message) = (data.as_ptr().addr(), &self.message);
+        if message.start <= start && start + data.len() <= message.end {
+            let range = start - message.start..start - message.start + data.len();
+            self.need = Some(Need::Transfer { plan: Box::new(plan), range });
+        }
+    }
+
+    /// The plan of a transfer that has ended, and how many bytes it moved.
+    #[inline]
+    pub fn take_transferred<P: FileTransfer>(&mut self) -> Option<(P, io::Result<usize>)> {
+        let Transferred { plan, result } = self.transferred.take()?;
+        let plan: Box<dyn Any> = plan;
+        Some((*plan.downcast().ok()?, result))
+    }
+
     /// Appends the reply as it goes on the wire, from `position` in the head on, to `copy`.
-    /// Returns false, and appends nothing, if that would include a file range.
+    /// Returns false, and appends nothing, if that would include pages of a file.
     pub fn copy_from(&self, position: usize, copy: &mut Vec<u8>) -> bool {
         match self.attachment.as_ref().filter(|attached| attached.position > position) {
             None => copy.extend_from_slice(&self.head[position..]),
@@ -142,9 +232,23 @@ impl Reply {
         true
     }
 
+    #[inline]
+    pub(super) fn begin_run(&mut self, message: &[u8]) {
+        self.need = None;
+        self.message = message.as_ptr().addr()..message.as_ptr().addr() + message.len();
+    }
+
+    /// The room that it has or waits for.
+    pub(super) fn room_bytes(&self) -> usize {
+        match self.need {
+            Some(Need::Room(bytes)) => bytes,
+            _ => self.room.as_ref().map_or(0, Buffer::capacity),
+        }
+    }
+
     pub(super) fn clear(&mut self) {
         self.head.clear();
         self.head.shrink_to(KEPT_HEAD_BYTES);
-        (self.attachment, self.room) = (None, None);
+        (self.attachment, self.room, self.need, self.transferred) = (None, None, None, None);
     }
 }

@@ -2,8 +2,9 @@
 
 pub(crate) mod client;
 pub mod inbox;
+mod listen;
 mod outbox;
-pub(crate) mod server;
+mod server;
 
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -14,6 +15,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use inbox::Inbox;
+pub use listen::bind_tcp;
 
 const LAST_FRAGMENT: u32 = 1 << 31;
 const MARK_BYTES: usize = 4;

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll, ready};
 
 use rustix::net::{SendAncillaryBuffer, SendFlags};
@@ -11,20 +10,21 @@ use tokio::net::TcpStream;
 use wirefs_proto::xdr::padding;
 
 use super::LAST_FRAGMENT;
+use crate::server::Pipe;
 
 const SLICES_PER_SEND: usize = 128;
 
 #[derive(Clone, Copy)]
 pub(super) enum Part<'a> {
     Bytes(&'a [u8]),
-    File { file: BorrowedFd<'a>, offset: u64, length: usize },
+    Pages(&'a Pipe),
 }
 
 impl Part<'_> {
     fn len(&self) -> usize {
         match *self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::File { length, .. } => length,
+            Self::Pages(pipe) => pipe.length,
         }
     }
 }
@@ -74,8 +74,8 @@ impl<M: Outgoing> Outbox<M> {
         self.records.len()
     }
 
-    pub fn queued_bytes(&self) -> usize {
-        self.queued_bytes
+    pub fn unsent_bytes(&self) -> usize {
+        self.queued_bytes - self.sent_bytes
     }
 
     pub fn push(&mut self, message: M) {
@@ -96,22 +96,28 @@ impl<M: Outgoing> Outbox<M> {
     ) -> Poll<io::Result<()>> {
         while !self.records.is_empty() {
             ready!(stream.poll_write_ready(cx))?;
-            self.sent_bytes += match stream.try_io(Interest::WRITABLE, || self.send(stream)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                count => count?,
-            };
-            while self.records.front().is_some_and(|record| record.length <= self.sent_bytes)
-                && let Some(record) = self.records.pop_front()
-            {
-                self.sent_bytes -= record.length;
-                self.queued_bytes -= record.length;
-                sent(record.message);
+            match stream.try_io(Interest::WRITABLE, || self.send_once(stream, &mut sent)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => outcome?,
             }
         }
         Poll::Ready(Ok(()))
     }
 
-    /// Makes one system call: for the next file range, or for all the bytes before one.
+    /// Sends what one system call takes, whether or not the socket is known to have room.
+    pub fn send_once(&mut self, stream: &TcpStream, mut sent: impl FnMut(M)) -> io::Result<()> {
+        self.sent_bytes += self.send(stream)?;
+        while self.records.front().is_some_and(|record| record.length <= self.sent_bytes)
+            && let Some(record) = self.records.pop_front()
+        {
+            self.sent_bytes -= record.length;
+            self.queued_bytes -= record.length;
+            sent(record.message);
+        }
+        Ok(())
+    }
+
+    /// Makes one system call: for the next pages of a file, or for all the bytes before them.
     fn send(&self, stream: &TcpStream) -> io::Result<usize> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
         let (mut count, mut skip, mut flags) = (0, self.sent_bytes, SendFlags::NOSIGNAL);
@@ -123,8 +129,8 @@ impl<M: Outgoing> Outbox<M> {
                         slices[count] = IoSlice::new(&bytes[std::mem::take(&mut skip)..]);
                         count += 1;
                     }
-                    Part::File { file, offset, length } if count == 0 => {
-                        return send_file(stream, file, offset + skip as u64, length - skip);
+                    Part::Pages(pipe) if count == 0 => {
+                        return Ok(pipe.send(stream, self.records.len() > 1)?);
                     }
                     _ => {
                         flags |= SendFlags::MORE;
@@ -135,18 +141,5 @@ impl<M: Outgoing> Outbox<M> {
         }
         let mut no_control = SendAncillaryBuffer::default();
         Ok(rustix::net::sendmsg(stream, &slices[..count], &mut no_control, flags)?)
-    }
-}
-
-fn send_file(
-    stream: &TcpStream,
-    file: BorrowedFd<'_>,
-    mut offset: u64,
-    length: usize,
-) -> io::Result<usize> {
-    match rustix::fs::sendfile(stream, file, Some(&mut offset), length)? {
-        // The record's length has gone out, and zeros would be false data. The client asks again.
-        0 => Err(io::Error::other("a file shrank while it was being sent")),
-        count => Ok(count),
     }
 }

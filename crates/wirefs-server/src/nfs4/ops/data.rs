@@ -6,7 +6,7 @@ use wirefs_proto::nfs4::{
 };
 use wirefs_store::{self as store, Handle, Seek, Span};
 use wirefs_sys::buffer::{MAX_PAYLOAD_BYTES, PAGE_BYTES};
-use wirefs_transport::server::{Placement, Wait};
+use wirefs_transport::server::Placement;
 
 use super::stateids::regular;
 use crate::nfs4::compound::Compound;
@@ -123,10 +123,10 @@ impl Compound<'_, '_> {
         Ok(())
     }
 
-    /// What kind of worker the write needs, if it has to wait.
-    pub(in crate::nfs4) fn write_wait(&mut self, args: &WriteArgs) -> Result<Wait> {
+    /// Whether the write would be brief on a worker.
+    pub(in crate::nfs4) fn is_brief_write(&mut self, args: &WriteArgs) -> Result<bool> {
         let file = self.file()?;
-        Ok(payload::write_wait(&self.caller.on(&file)?, stability_asked(args)))
+        Ok(payload::is_brief_write(&self.caller.on(&file)?, stability_asked(args)))
     }
 
     pub(super) fn commit(&mut self, args: &CommitArgs) -> Result {

@@ -5,7 +5,6 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use wirefs_proto::xdr::Encoder;
 use wirefs_sys::Patience::{Inline, MayWait};
 use wirefs_sys::costs::Costs;
-use wirefs_transport::server::Wait;
 
 use super::site::*;
 use crate::nfs4::limits::MAX_SESSIONS_PER_CLIENT;
@@ -63,7 +62,7 @@ fn a_parked_call_keeps_its_slot_and_its_lease() {
 
 #[test]
 fn a_stable_write_gets_a_worker_to_itself_only_if_the_export_syncs() {
-    for (option, wait) in [("sync", Wait::Long), ("async", Wait::Brief)] {
+    for (option, wait) in [("sync", false), ("async", true)] {
         let site = Site::with(&["data"], &ONE_EXPORT.replace("rw", &format!("rw,{option}")));
         let host = site.mount(1);
         let Opened { handle, stateid } = host.file("f");

@@ -15,7 +15,7 @@ use wirefs_store::{Cache, Store};
 use wirefs_sys::Patience;
 use wirefs_sys::buffer::{Budget, Pool};
 use wirefs_transport::Transport;
-use wirefs_transport::server::{Reply, Wait};
+use wirefs_transport::server::Reply;
 
 use crate::access::{Access, AccessCache, Peer, SystemResolver, Table};
 use crate::config::{Config, ExportList};
@@ -109,7 +109,7 @@ impl Site {
     }
 
     /// Runs a call once, and gives what it parked for.
-    pub fn wait_after(&self, call: &mut Pending, patience: Patience) -> Option<Wait> {
+    pub fn wait_after(&self, call: &mut Pending, patience: Patience) -> Option<bool> {
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let credential = Credential::Sys(AuthSys { uid, gid, ..AuthSys::default() });
         let header =
@@ -119,12 +119,22 @@ impl Site {
         let (export, operation) = (ExportSlot::NONE, watch::Operation::Other);
         let record = Record { export, peer, operation, bytes: 0, failed: false, uid: 0, file: 0 };
         let (arguments, access) = (&call.arguments[..], &self.access);
-        let mut request =
-            Request { header: &header, arguments, peer, patience, access, grants, files, record };
+        let mut request = Request {
+            header: &header,
+            arguments,
+            peer,
+            patience,
+            may_suspend: true,
+            export: 0,
+            access,
+            grants,
+            files,
+            record,
+        };
         let arrived = Arrived { message_bytes: arguments.len(), now: self.now.get() };
         let served =
             self.nfs4.serve(local, &mut request, arrived, &mut call.reply, &mut call.progress);
-        if let Err(Unanswered::Park(wait)) = served { Some(wait) } else { None }
+        if let Err(Unanswered::Park { brief }) = served { Some(brief) } else { None }
     }
 
     pub fn finish(&self, mut call: Pending) -> Answer {

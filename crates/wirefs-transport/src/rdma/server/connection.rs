@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,9 +13,9 @@ use wirefs_verbs::{Endpoint, Offer, QueuePair};
 
 use super::poller::Seat;
 use super::responder::Responder;
-use crate::rdma::sizing::{INLINE, Share};
+use crate::rdma::sizing::{CALLBACK_CREDITS, INLINE, Share};
 use crate::rdma::{MEMORY_RETRY, Pause, wake_for_memory};
-use crate::server::{Lane, Service};
+use crate::server::{Admission, Dispatcher, EventLoop, Service};
 
 /// A connection that has been quiet for this long gives back the buffers that it still holds.
 /// It is shorter than the loop's own wait before it unmaps them.
@@ -46,7 +47,8 @@ pub(super) fn accept<S: Service>(
     request: Endpoint,
     offer: &Offer,
     traffic_class: Option<u8>,
-    lane: Lane<S>,
+    event_loop: &Rc<EventLoop<S>>,
+    admission: Admission,
 ) -> io::Result<impl Future<Output = io::Result<()>> + use<S>> {
     let device = request.device()?;
     let inline = INLINE.agree(InlineSizes::decode(&offer.private_data));
@@ -54,12 +56,14 @@ pub(super) fn accept<S: Service>(
     let (mut pair, seat) = Seat::take(request, &device, share.sizes)?;
     let invalidates = device.invalidates() && allows_invalidation(&offer.private_data);
     let accepted = pair.accept(offer, &inline.encode_as_server(invalidates), traffic_class);
-    let own_pool = device.limits().is_iwarp.then(|| Pool::new(lane.pool().budget().clone()));
-    let fetch_pool = own_pool.as_ref().unwrap_or(lane.pool()).clone();
+    let credits = share.sizes.receives - CALLBACK_CREDITS;
+    let dispatcher = Dispatcher::new(event_loop, admission, credits);
+    let own_pool = device.limits().is_iwarp.then(|| dispatcher.pool().with_own_slabs());
+    let fetch_pool = own_pool.as_ref().unwrap_or(dispatcher.pool()).clone();
     let mut connection = Connection {
         pair,
         seat,
-        responder: Responder::new(lane, fetch_pool, share.sizes.receives, invalidates),
+        responder: Responder::new(dispatcher, fetch_pool, credits, invalidates),
         own_pool,
         retry: Box::pin(sleep(MEMORY_RETRY)),
         tick: Box::pin(sleep(KEEPALIVE)),
@@ -139,7 +143,7 @@ impl<S: Service> Connection<S> {
             self.pair.ping();
         }
         if !self.is_settling {
-            self.own_pool.iter().for_each(Pool::trim);
+            self.own_pool.iter().for_each(Pool::trim_in_background);
         }
         let wait = if self.is_settling { SETTLE } else { KEEPALIVE };
         self.tick.as_mut().reset(now + wait);

@@ -20,7 +20,7 @@ use wirefs_verbs::{Endpoint, Error, Event, EventChannel, Offer, memlock};
 pub(super) use responder::Responder;
 
 use super::Events;
-use crate::server::{Arrival, Lane, Loops, Server, Service};
+use crate::server::{Arrival, Loops, Server, Service};
 
 /// How often a listener whose device has gone tries to come back.
 const LISTEN_RETRY: Duration = Duration::from_secs(2);
@@ -29,7 +29,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A bound RDMA port. Requests wait in it until [`Server::accept_rdma`].
 pub struct Listener {
-    endpoint: Endpoint,
+    endpoint: wirefs_verbs::Listener,
     channel: Arc<EventChannel>,
     traffic_class: Option<u8>,
 }
@@ -54,7 +54,7 @@ impl Listener {
         loop {
             match events.next().await? {
                 (_, Event::Request(request, offer)) => admit(loops, request, offer, traffic_class),
-                (token, Event::Closed(error)) if token == endpoint.token() => {
+                (token, Event::Closed(error)) if endpoint.has(token) => {
                     tracing::warn!("RDMA on {address} waits for its device: {error}");
                     drop(endpoint);
                     endpoint = loop {
@@ -75,13 +75,9 @@ fn listen(
     channel: &Arc<EventChannel>,
     address: SocketAddr,
     traffic_class: Option<u8>,
-) -> io::Result<Endpoint> {
-    let mut endpoint = Endpoint::new(channel)?;
-    if let Some(class) = traffic_class {
-        endpoint.set_traffic_class(class)?;
-    }
-    match endpoint.listen(address) {
-        Ok(()) => Ok(endpoint),
+) -> io::Result<wirefs_verbs::Listener> {
+    match wirefs_verbs::Listener::bind(channel, address, traffic_class) {
+        Ok(listener) => Ok(listener),
         Err(Error::Refused { source, .. }) => Err(match Errno::from_io_error(&source) {
             Some(Errno::NODEV | Errno::ADDRNOTAVAIL) => {
                 let reason = format!("no RDMA device has the address {}", address.ip());
@@ -96,12 +92,13 @@ fn listen(
 fn admit<S: Service>(loops: &Loops<S>, request: Endpoint, offer: Offer, class: Option<u8>) {
     let address = request.peer_address();
     let admitted = request.device().inspect_err(|error| warn_of_refusal(address, error)).ok();
-    let admitted = admitted.and_then(|device| loops.admit(address, Arrival::Rdma(device.name())));
-    let Some((index, ticket)) = admitted else {
+    let admitted =
+        admitted.and_then(|device| loops.admissions.admit(address, Arrival::Rdma(device.name())));
+    let Some((index, admission)) = admitted else {
         return request.reject();
     };
     loops.run_on(index, move |event_loop| {
-        match connection::accept(request, &offer, class, Lane::new(event_loop, ticket)) {
+        match connection::accept(request, &offer, class, event_loop, admission) {
             Ok(served) => drop(spawn_local(async move {
                 if let Err(error) = served.await {
                     tracing::debug!("closed the RDMA connection from {address}: {error}");

@@ -112,7 +112,7 @@ impl Exchange {
 
         let data = data_key.flatten().and_then(|key| match reply.attachment.take()?.payload {
             Payload::Buffer(buffer) => Some((buffer, key)),
-            Payload::File { .. } => None,
+            Payload::Pages(_) => None,
         });
         let bytes =
             self.write.fill(link, data) + self.reply.fill(link, long.zip(long_key.flatten()));
@@ -139,7 +139,7 @@ impl Exchange {
 /// The payload if it goes to a Write chunk, and the parts of the rest.
 fn split(reply: &Reply, has_write_chunk: bool) -> (Option<&Buffer>, [&[u8]; 4]) {
     let whole_head = [&reply.head[..], &[], &[], &[]];
-    // A reply for RDMA never takes a file range.
+    // A reply for RDMA never takes pages of a file.
     let Some(Attachment { position, payload: Payload::Buffer(data), placement }) =
         &reply.attachment
     else {

@@ -10,7 +10,9 @@ use std::ops::Range;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use wirefs_proto::rdma::{Body, Chunk, Header, Lists, Refusal, Unusable, encode_refusal};
+use wirefs_proto::rdma::{
+    Body, Chunk, Header, Lists, Refusal, Unusable, encode_header, encode_refusal,
+};
 use wirefs_proto::rpc;
 use wirefs_proto::xdr::Encoder;
 use wirefs_sys::buffer::{Buffer, Pool};
@@ -20,7 +22,8 @@ use super::fetch::Layout;
 use super::placing::{Exchange, LAZY_BYTES, Outcome};
 use crate::rdma::Pause;
 use crate::rdma::link::Link;
-use crate::server::{Lane, Message, Reply, Served, Service};
+use crate::rdma::sizing::CALLBACK_CREDITS;
+use crate::server::{Dispatcher, Message, Reply, Served, Service};
 
 /// Bulk data that one connection may have on the wire: over half a millisecond at 100 Gb/s.
 const MOVING_BYTES_LIMIT: usize = 8 << 20;
@@ -35,9 +38,9 @@ struct Fetch {
 }
 
 pub(in crate::rdma) struct Responder<S: Service> {
-    lane: Lane<S>,
+    dispatcher: Dispatcher<S>,
     fetch_pool: Pool,
-    /// The grant, which never changes: one for each receive buffer.
+    /// The grant, which never changes: one for each receive buffer that is not kept for callbacks.
     credits: usize,
     /// Whether a reply may withdraw its call's key, which spares the client that round to its device.
     invalidates: bool,
@@ -49,15 +52,25 @@ pub(in crate::rdma) struct Responder<S: Service> {
     fetched: VecDeque<Buffer>,
     answers: VecDeque<(usize, Result<Reply, Refusal>)>,
     moving_bytes: usize,
+    /// The buffer of the next call, while it cannot be registered.
+    unregistered: Option<Buffer>,
+    /// Callbacks that await their reply, and how many the client allows (RFC 8167 §4.1).
+    callbacks_out: usize,
+    callback_credits: usize,
     header: Vec<u8>,
     reads: Vec<Piece>,
 }
 
 impl<S: Service> Responder<S> {
-    pub fn new(lane: Lane<S>, fetch_pool: Pool, credits: usize, invalidates: bool) -> Self {
-        lane.counters().credits.add(credits as u64);
+    pub fn new(
+        dispatcher: Dispatcher<S>,
+        fetch_pool: Pool,
+        credits: usize,
+        invalidates: bool,
+    ) -> Self {
+        dispatcher.counters().credits.add(credits as u64);
         Self {
-            lane,
+            dispatcher,
             fetch_pool,
             credits,
             invalidates,
@@ -67,6 +80,9 @@ impl<S: Service> Responder<S> {
             fetched: VecDeque::new(),
             answers: VecDeque::new(),
             moving_bytes: 0,
+            unregistered: None,
+            callbacks_out: 0,
+            callback_credits: 1,
             header: Vec::new(),
             reads: Vec::new(),
         }
@@ -79,7 +95,7 @@ impl<S: Service> Responder<S> {
 
     /// Whether the server is stopping, and every call taken has been answered.
     pub fn has_drained(&self) -> bool {
-        self.lane.is_draining() && !self.is_busy()
+        self.dispatcher.is_draining() && !self.is_busy()
     }
 
     pub fn take_done(&mut self, done: Done) {
@@ -92,38 +108,50 @@ impl<S: Service> Responder<S> {
 
     /// Does all that can be done now. The caller flushes the link afterwards.
     pub fn advance(&mut self, cx: &mut Context<'_>, link: &mut impl Link) -> io::Result<Pause> {
-        while let Poll::Ready((tag, reply)) = self.lane.poll_finished(cx) {
+        while let Poll::Ready((tag, reply)) = self.dispatcher.poll_finished(cx) {
             self.answers.push_back((tag, Ok(reply.ok_or_else(unanswerable)?)));
         }
+        self.send_callbacks(link);
         let pause = loop {
             let flow = if !self.answers.is_empty() {
                 self.send_answer(link)?
             } else if !self.fetched.is_empty() {
                 self.serve_fetched()?
             } else {
-                self.take_call(link)?
+                self.take_call(cx, link)?
             };
             if let Break(pause) = flow {
                 break pause;
             }
         };
-        self.lane.flush();
+        self.send_callbacks(link);
+        self.dispatcher.flush(cx);
         Ok(pause)
     }
 
-    fn take_call<L: Link>(&mut self, link: &mut L) -> Flow {
-        let Some(message) = link.message().filter(|_| self.has_room()) else {
-            return Ok(Break(Pause::Event));
-        };
+    fn take_call<L: Link>(&mut self, cx: &mut Context<'_>, link: &mut L) -> Flow {
+        let Some(message) = link.message() else { return Ok(Break(Pause::Event)) };
         match Header::decode(message) {
+            // Only the RPC header tells the two directions apart (RFC 8167 §4.1).
+            Ok(Header { credits, body: Body::Message { inline: Some(rpc), .. }, .. })
+                if self.dispatcher.take_callback_reply(rpc) =>
+            {
+                self.callbacks_out = self.callbacks_out.saturating_sub(1);
+                self.callback_credits = (credits as usize).clamp(1, CALLBACK_CREDITS);
+            }
+            Ok(Header { body: Body::Refused(_), .. }) => {
+                self.callbacks_out = self.callbacks_out.saturating_sub(1);
+            }
+            _ if !self.has_room() => return Ok(Break(Pause::Event)),
             Ok(Header { xid, body: Body::Message { lists, inline }, .. }) => {
                 let has_reads = lists.call.is_some() || lists.data.is_some_and(|d| d.1.bytes() > 0);
                 if let Some(call) = inline.filter(|_| !has_reads) {
                     let tag = self.begin(xid, Some(&lists));
                     self.serve(tag, Message::Borrowed(call))?;
                 } else if let Some(layout) = Layout::new(&lists, inline) {
-                    let Some((mut buffer, key)) = self.buffer_for(&layout, link)? else {
-                        return Ok(Break(Pause::Memory));
+                    let (mut buffer, key) = match self.buffer_for(cx, &layout, link)? {
+                        Continue(registered) => registered,
+                        Break(pause) => return Ok(Break(pause)),
                     };
                     layout.fill(&mut buffer, inline);
                     self.reads.extend(layout.reads(&lists));
@@ -136,27 +164,56 @@ impl<S: Service> Responder<S> {
                 }
             }
             Err(Unusable::Refuse { xid, refusal }) => self.refuse(xid, refusal),
-            Ok(Header { body: Body::Refused(_), .. }) | Err(Unusable::Discard) => {}
+            Err(Unusable::Discard) => {}
         }
         // The receive is posted again before the reply can go out (RFC 8166 §3.3.1).
         link.release_message();
         Ok(Continue(()))
     }
 
-    fn has_room(&self) -> bool {
-        let is_short = self.moving_bytes > 0 && self.lane.pool().budget().is_spent();
+    fn has_room(&mut self) -> bool {
+        let is_short = self.moving_bytes > 0 && !self.dispatcher.pool().has_room();
         self.exchanges.len() - self.free_tags.len() < self.credits
             && self.moving_bytes < MOVING_BYTES_LIMIT
-            && !(is_short || self.lane.is_full() || self.lane.is_draining())
+            && !(is_short || self.dispatcher.is_full() || self.dispatcher.is_draining())
     }
 
     fn buffer_for<L: Link>(
-        &self,
+        &mut self,
+        cx: &mut Context<'_>,
         layout: &Layout,
         link: &L,
-    ) -> io::Result<Option<(Buffer, L::Registration)>> {
-        let Some(buffer) = self.fetch_pool.take(layout.message().end) else { return Ok(None) };
-        Ok(link.register(&buffer, layout.message(), Access::ReadInto)?.map(|key| (buffer, key)))
+    ) -> io::Result<ControlFlow<Pause, (Buffer, L::Registration)>> {
+        let buffer = match self.unregistered.take() {
+            Some(buffer) => Poll::Ready(buffer),
+            None => self.dispatcher.poll_buffer(cx, &self.fetch_pool, layout.message().end),
+        };
+        let Poll::Ready(buffer) = buffer else { return Ok(Break(Pause::Event)) };
+        let Some(key) = link.register(&buffer, layout.message(), Access::ReadInto)? else {
+            self.unregistered = Some(buffer);
+            return Ok(Break(Pause::Memory));
+        };
+        Ok(Continue((buffer, key)))
+    }
+
+    /// Each goes inline, with no chunks (RFC 8167 §5.3).
+    fn send_callbacks(&mut self, link: &mut impl Link) {
+        while self.callbacks_out < self.callback_credits
+            && link.can_send()
+            && let Some(call) = self.dispatcher.next_callback()
+        {
+            let (xid, wanted) = (rpc::xid(&call).unwrap_or(0), CALLBACK_CREDITS as u32);
+            self.header.clear();
+            encode_header(
+                &mut Encoder::new(&mut self.header),
+                xid,
+                wanted,
+                &Lists::default(),
+                true,
+            );
+            link.send(&[&self.header, &call]);
+            self.callbacks_out += 1;
+        }
     }
 
     fn begin(&mut self, xid: u32, lists: Option<&Lists<Chunk<'_>>>) -> usize {
@@ -176,7 +233,7 @@ impl<S: Service> Responder<S> {
     fn serve_fetched(&mut self) -> Flow {
         if let Some((buffer, fetch)) = self.fetched.pop_front().zip(self.fetches.pop_front()) {
             let Fetch { tag, message, since } = fetch;
-            self.lane.counters().wire_ns.add_time(since.elapsed());
+            self.dispatcher.counters().wire_ns.add_time(since.elapsed());
             if rpc::xid(&buffer[message.clone()]) == Some(self.exchanges[tag].xid) {
                 self.serve(tag, Message::Placed(buffer, message))?;
             } else {
@@ -187,9 +244,9 @@ impl<S: Service> Responder<S> {
     }
 
     fn serve(&mut self, tag: usize, message: Message<'_>) -> io::Result<()> {
-        match self.lane.serve(message, self.lane.new_reply(), tag) {
+        match self.dispatcher.serve(message, tag) {
             Served::Reply(reply) => self.answers.push_back((tag, Ok(reply))),
-            Served::Parked => {}
+            Served::Suspended => {}
             // Silence would leak the call's credit (RFC 8166 §4.5.4).
             Served::Close => return Err(unanswerable()),
         }
@@ -203,7 +260,7 @@ impl<S: Service> Responder<S> {
         let (exchange, credits, header) =
             (&mut self.exchanges[*tag], self.credits as u32, &mut self.header);
         let outcome = match answer {
-            Ok(reply) => exchange.send(link, reply, credits, header, self.lane.pool())?,
+            Ok(reply) => exchange.send(link, reply, credits, header, self.dispatcher.pool())?,
             Err(refusal) => Outcome::Refused(*refusal),
         };
         match outcome {
@@ -222,7 +279,7 @@ impl<S: Service> Responder<S> {
         }
         self.free_tags.push(*tag);
         if let Some((_, Ok(reply))) = self.answers.pop_front() {
-            self.lane.recycle(reply);
+            self.dispatcher.recycle(reply);
         }
         Ok(Continue(()))
     }
@@ -230,7 +287,7 @@ impl<S: Service> Responder<S> {
 
 impl<S: Service> Drop for Responder<S> {
     fn drop(&mut self) {
-        self.lane.counters().credits.subtract(self.credits as u64);
+        self.dispatcher.counters().credits.subtract(self.credits as u64);
     }
 }
 

@@ -108,7 +108,7 @@ fn mixed_calls_survive_few_credits_short_queues_and_little_pinned_memory() {
                     2 => (dice.below(20_000), dice.below(20_000)),
                     _ => (dice.below(20_000), 8),
                 };
-                rig.call(dice.below(4) as u32, data_bytes, trailer_bytes);
+                rig.call(2 * dice.below(4) as u32, data_bytes, trailer_bytes);
             }
             rig.finish(&mut dice);
         }

@@ -23,11 +23,13 @@ use wirefs_verbs::Sizes;
 use super::link::Link;
 use super::server::Responder;
 use crate::client::{Data, Request, Sink};
-use crate::server::{Arrival, Call, Lane, Placement, Reply, Server, Service, Settings, Step, Wait};
+use crate::server::{
+    Arrival, Call, Dispatcher, Placement, Reply, Server, Service, Settings, Step, Wait,
+};
 use soft::{Fabric, SoftLink};
 
 /// Flags of a call to [`Echo`].
-const PARKS: u32 = 1;
+const PARKS: u32 = 4;
 const IN_STREAM: u32 = 2;
 /// In calls and replies alike, data follows the XID, one word and its length.
 const DATA_POSITION: usize = 12;
@@ -59,7 +61,7 @@ impl Service for Echo {
             return Step::Close;
         };
         if flags & PARKS != 0 && patience == Patience::Inline {
-            return Step::Park(Wait::Long);
+            return Step::Suspend(Wait::Worker { export: 0, brief: false });
         }
         if data.len() > 16 << 10 && decoder.rest().len() < 64 {
             assert_eq!(data.as_ptr().addr() % PAGE_BYTES, 0, "bulk data is misaligned");
@@ -158,10 +160,11 @@ fn on_a_loop(test: impl FnOnce(Accept<'_>) + Send + 'static) {
     let (loops, (sender, outcome)) = (server.loops.clone(), mpsc::channel());
     server.loops.run_on(0, move |event_loop| {
         let accept = |fabric: &Rc<Fabric>, sizes: Sizes, pinnable_bytes| {
-            let (_, ticket) =
-                loops.admit(([127, 0, 0, 1], 1).into(), Arrival::Rdma("soft")).unwrap();
-            let (lane, pool) = (Lane::new(event_loop, ticket), event_loop.pool.clone());
-            let responder = Responder::new(lane, pool, sizes.receives, true);
+            let (_, admission) =
+                loops.admissions.admit(([127, 0, 0, 1], 1).into(), Arrival::Rdma("soft")).unwrap();
+            let dispatcher = Dispatcher::new(event_loop, admission, sizes.receives);
+            let pool = dispatcher.pool().clone();
+            let responder = Responder::new(dispatcher, pool, sizes.receives, true);
             Serving { responder, link: SoftLink::new(fabric, sizes, pinnable_bytes) }
         };
         sender.send(catch_unwind(AssertUnwindSafe(|| test(&accept)))).unwrap();
