@@ -15,18 +15,17 @@ const REPEAT_GRACE: Duration = Duration::from_secs(1);
 pub struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
-    /// A flag that SIGINT, SIGTERM and SIGHUP set, so that scratch files can be removed first.
+    /// A flag that is set by every signal that would end the process, so that scratch files can be
+    /// removed first.
     ///
     /// A later signal ends the process at once, which is the way out of a hung mount.
     pub fn on_signals() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        wirefs_sys::signals::survive_file_size_limit();
         let mut signals = {
             let _context = runtime.enter();
-            [
-                signal(SignalKind::interrupt())?,
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::hangup())?,
-            ]
+            let numbers = wirefs_sys::signals::ending().into_iter();
+            numbers.map(|it| signal(SignalKind::from_raw(it))).collect::<io::Result<Vec<_>>>()?
         };
         let cancel = Self::default();
         let flag = cancel.clone();

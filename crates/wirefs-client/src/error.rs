@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 
+use rustix::io::Errno;
 use wirefs_proto::nfs4::Status;
 use wirefs_proto::rpc::Refusal;
 use wirefs_proto::xdr;
@@ -19,6 +20,8 @@ pub struct Error {
     status: Option<Status>,
     /// An earlier copy of the call may have run, and caused this failure.
     resent: bool,
+    /// Where the kind stands for several.
+    errno: Option<Errno>,
 }
 
 impl Error {
@@ -27,12 +30,27 @@ impl Error {
         self.kind
     }
 
+    /// The `errno` that the same failure of a local file would have.
+    pub fn errno(&self) -> i32 {
+        let errno = match self.status {
+            Some(Status::Perm) => Errno::PERM,
+            Some(Status::OpenMode) => Errno::BADF,
+            Some(Status::BadName | Status::BadChar) => Errno::INVAL,
+            _ => self.errno.unwrap_or_else(|| errno_of(self.kind)),
+        };
+        errno.raw_os_error()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, message: message.into(), status: None, resent: false }
+        Self { kind, message: message.into(), status: None, resent: false, errno: None }
     }
 
     pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn too_many_links() -> Self {
+        Self { errno: Some(Errno::LOOP), ..Self::invalid("too many levels of symbolic links") }
     }
 
     pub(crate) fn malformed() -> Self {
@@ -122,7 +140,7 @@ fn describe(status: Status) -> Option<(ErrorKind, &'static str)> {
             (Kind::Unsupported, "the server does not support this")
         }
         Status::MinorVersMismatch => (Kind::Unsupported, "the server lacks this minor version"),
-        Status::Moved => (Kind::Unsupported, "the server refers to another server"),
+        Status::Moved => (Kind::HostUnreachable, "the file system has moved to another server"),
         Status::ShareDenied | Status::Locked | Status::FileOpen => {
             (Kind::ResourceBusy, "another client has reserved the file")
         }
@@ -130,6 +148,38 @@ fn describe(status: Status) -> Option<(ErrorKind, &'static str)> {
         Status::Grace => (Kind::TimedOut, "the server stayed in its grace period"),
         _ => return None,
     })
+}
+
+fn errno_of(kind: ErrorKind) -> Errno {
+    match kind {
+        ErrorKind::AlreadyExists => Errno::EXIST,
+        ErrorKind::BrokenPipe => Errno::PIPE,
+        ErrorKind::ConnectionAborted => Errno::CONNABORTED,
+        ErrorKind::ConnectionRefused => Errno::CONNREFUSED,
+        ErrorKind::ConnectionReset => Errno::CONNRESET,
+        ErrorKind::CrossesDevices => Errno::XDEV,
+        ErrorKind::DirectoryNotEmpty => Errno::NOTEMPTY,
+        ErrorKind::FileTooLarge => Errno::FBIG,
+        ErrorKind::HostUnreachable => Errno::HOSTUNREACH,
+        ErrorKind::InvalidFilename => Errno::NAMETOOLONG,
+        ErrorKind::InvalidInput => Errno::INVAL,
+        ErrorKind::IsADirectory => Errno::ISDIR,
+        ErrorKind::NetworkUnreachable => Errno::NETUNREACH,
+        ErrorKind::NotADirectory => Errno::NOTDIR,
+        ErrorKind::NotConnected => Errno::NOTCONN,
+        ErrorKind::NotFound => Errno::NOENT,
+        ErrorKind::OutOfMemory => Errno::NOMEM,
+        ErrorKind::PermissionDenied => Errno::ACCESS,
+        ErrorKind::QuotaExceeded => Errno::DQUOT,
+        ErrorKind::ReadOnlyFilesystem => Errno::ROFS,
+        ErrorKind::ResourceBusy => Errno::BUSY,
+        ErrorKind::StaleNetworkFileHandle => Errno::STALE,
+        ErrorKind::StorageFull => Errno::NOSPC,
+        ErrorKind::TimedOut => Errno::TIMEDOUT,
+        ErrorKind::TooManyLinks => Errno::MLINK,
+        ErrorKind::Unsupported => Errno::OPNOTSUPP,
+        _ => Errno::IO,
+    }
 }
 
 impl From<Error> for io::Error {

@@ -21,6 +21,9 @@
 //! connections are tasks of the runtime that made the client, so a multi-threaded runtime spreads
 //! them over cores. Nothing is cached.
 //!
+//! For many small files, [`Client::read`] takes one round trip each, and a [`Node`] from a listing
+//! is used with no look-up. A [`Host`] shares one session among all the paths of a server.
+//!
 //! # Failures
 //! A call outlives lost connections and restarts of the server. It fails once the server has been
 //! silent for [`Url::timeout`]. Written data is kept until the server has committed it, and is
@@ -37,22 +40,28 @@ mod client;
 mod connect;
 mod error;
 mod file;
+mod host;
 mod metadata;
+mod node;
 mod paths;
 mod protocol;
+mod reach;
 mod read_dir;
 mod rpc;
+mod server;
 mod url;
 mod v3;
 mod v4;
 
 pub use buffer::Buffer;
 pub use client::Client;
-pub use connect::Negotiated;
 pub use error::{Error, Result};
 pub use file::{File, OpenOptions, Reader, Writer};
+pub use host::Host;
 pub use metadata::{Changes, FileKind, Metadata, Space};
+pub use node::Node;
 pub use read_dir::{DirEntry, ReadDir};
+pub use server::Negotiated;
 pub use url::{Transport, Url, Version};
 
 /// Never called: it fails to compile if a future stops being `Send`.
@@ -63,6 +72,8 @@ fn _every_future_is_send(
     mut listing: ReadDir,
     buffer: Buffer,
     url: Url,
+    host: Host,
+    node: Node,
 ) {
     fn assert_send(_: impl Send) {}
     assert_send(async move {
@@ -70,6 +81,13 @@ fn _every_future_is_send(
             Client::connect(&url),
             Client::locate(&url),
             client.ping(),
+            client.read(""),
+            client.hard_link(&node, ""),
+            host.client_for("".as_ref()),
+            host.locate("".as_ref()),
+            host.disconnect(),
+            node.open(OpenOptions::new()),
+            node.xattrs(),
             client.create(""),
             client.metadata(""),
             client.set_metadata("", Changes::new()),

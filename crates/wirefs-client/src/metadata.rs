@@ -34,6 +34,10 @@ pub struct Metadata {
     pub uid: u32,
     /// Its group, or 65534 if the server gives a name and no number.
     pub gid: u32,
+    /// The server gave its owner or its group as a name, so `uid` or `gid` says nothing.
+    pub has_named_owner: bool,
+    /// Tells its file system from the server's others.
+    pub file_system_id: u64,
     /// Its inode number.
     pub file_id: u64,
     /// When it was last read.

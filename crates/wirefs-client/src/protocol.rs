@@ -1,6 +1,7 @@
 //! What the rest of the client needs from NFS, whichever version the server speaks.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use wirefs_proto::nfs4::Verifier;
@@ -22,9 +23,18 @@ pub(crate) struct Place<'a> {
     pub name: &'a [u8],
 }
 
-pub(crate) struct Node {
+/// What a name stands for.
+pub(crate) struct Named {
     pub handle: Handle,
     pub metadata: Metadata,
+}
+
+/// Where a referral leads. An empty host is the server that gave it.
+#[derive(PartialEq)]
+pub(crate) struct Location {
+    pub host: String,
+    pub port: Option<u16>,
+    pub path: PathBuf,
 }
 
 /// A file and what the server knows this opening of it by. NFSv3 has only the handle.
@@ -40,8 +50,15 @@ pub(crate) struct Cursor {
     pub verifier: Verifier,
 }
 
+/// A name in a listing, with what the server chose to say about it.
+pub(crate) struct Listed {
+    pub name: Vec<u8>,
+    pub metadata: Option<Metadata>,
+    pub handle: Option<Handle>,
+}
+
 pub(crate) struct Page {
-    pub entries: Vec<(Vec<u8>, Option<Metadata>)>,
+    pub entries: Vec<Listed>,
     /// `None` at the end of the folder.
     pub next: Option<Cursor>,
 }
@@ -77,6 +94,16 @@ pub(crate) enum Protocol {
     V4(Arc<v4::Nfs4>),
 }
 
+impl Protocol {
+    /// Ends the session, if there is one.
+    pub async fn end(&self) -> Result<()> {
+        match self {
+            Self::V3(_) => Ok(()),
+            Self::V4(nfs) => nfs.end().await,
+        }
+    }
+}
+
 macro_rules! in_either_version {
     ($($(#[$meta:meta])* fn $name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
         impl Protocol {$(
@@ -93,19 +120,21 @@ macro_rules! in_either_version {
 
 in_either_version! {
     /// The name may be `..`.
-    fn lookup(place: Place<'_>) -> Node;
+    fn lookup(place: Place<'_>) -> Named;
     fn metadata(handle: &[u8]) -> Metadata;
     fn set_metadata(target: &Opened, changes: Changes) -> ();
     fn read_link(handle: &[u8]) -> Vec<u8>;
-    fn list(dir: &[u8], cursor: Cursor) -> Page;
+    fn list(dir: &[u8], cursor: Cursor, with_handles: bool) -> Page;
     fn create_dir(place: Place<'_>, mode: u32) -> Handle;
     fn symlink(place: Place<'_>, target: &[u8]) -> ();
+    fn link(file: &[u8], place: Place<'_>) -> ();
     fn remove(place: Place<'_>, kind: FileKind) -> ();
     fn rename(from: Place<'_>, to: Place<'_>) -> ();
     fn space(handle: &[u8]) -> Space;
     fn limits(handle: &[u8]) -> Limits;
     /// Opens or creates a regular file, and gives its length. It does not truncate.
     fn open(place: Place<'_>, options: OpenOptions) -> (Opened, u64);
+    fn open_handle(handle: &Handle, options: OpenOptions) -> Opened;
     fn read(file: &Opened, offset: u64, sink: Buffer) -> Filled;
     fn write(file: &Opened, extent: &Extent, stable: bool) -> Written;
     fn commit(handle: &[u8]) -> Verifier;

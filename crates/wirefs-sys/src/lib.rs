@@ -10,6 +10,7 @@ pub mod buffer;
 pub mod costs;
 pub mod files;
 pub mod ring;
+pub mod signals;
 pub mod sync;
 
 /// Whether the calling thread may wait for a disk or a directory service.

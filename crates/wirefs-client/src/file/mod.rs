@@ -14,12 +14,11 @@ use wirefs_proto::nfs4::Status;
 
 pub use options::OpenOptions;
 pub use stream::{Reader, Writer};
-pub(crate) use uncommitted::Allowance;
 use uncommitted::Uncommitted;
 
-use crate::connect::Server;
-use crate::paths::{Located, MAX_LINKS, too_many_links};
+use crate::paths::{Located, MAX_LINKS, Namespace};
 use crate::protocol::{Extent, Opened, Protocol};
+use crate::server::Server;
 use crate::{Buffer, Changes, Error, FileKind, Metadata, Result};
 
 /// An open file. Any number of calls may run on it at once, from any task.
@@ -28,7 +27,8 @@ use crate::{Buffer, Changes, Error, FileKind, Metadata, Result};
 /// closes it in the background, where no error can be seen: use [`close`](Self::close).
 pub struct File {
     inner: Arc<Inner>,
-    is_closed: bool,
+    /// Dropping it leaves nothing to commit or close.
+    needs_no_close: bool,
 }
 
 struct Inner {
@@ -39,15 +39,19 @@ struct Inner {
 }
 
 impl File {
+    pub(crate) fn new(server: &Arc<Server>, opened: Opened, is_writable: bool) -> Self {
+        // A reader that the server knows nothing of has nothing to close.
+        let needs_no_close = !is_writable && opened.state.is_none();
+        let (server, uncommitted) = (server.clone(), Uncommitted::new());
+        Self { inner: Arc::new(Inner { server, opened, is_writable, uncommitted }), needs_no_close }
+    }
+
     pub(crate) async fn open(
-        server: &Arc<Server>,
+        namespace: &Namespace,
         at: Located,
         options: OpenOptions,
     ) -> Result<Self> {
-        let (opened, len) = open_through_links(server, at, options).await?;
-        let (is_writable, uncommitted) = (options.writes(), Uncommitted::new());
-        let inner = Arc::new(Inner { server: server.clone(), opened, is_writable, uncommitted });
-        let file = Self { inner, is_closed: false };
+        let (file, len) = open_through_links(namespace, at, options).await?;
         if options.create_new {
             // The server keeps an exclusive create's verifier in attributes (RFC 1813 §3.3.8).
             file.set_metadata(Changes::new().mode(options.mode).touch()).await?;
@@ -134,7 +138,7 @@ impl File {
     /// Syncs and closes the file.
     pub async fn close(mut self) -> Result<()> {
         let outcome = self.inner.close().await;
-        self.is_closed = true;
+        self.needs_no_close = true;
         outcome
     }
 
@@ -168,42 +172,43 @@ impl File {
 }
 
 /// Servers take an offset for a signed number.
-fn check_range(offset: u64, len: usize) -> Result<()> {
+pub(crate) fn check_range(offset: u64, len: usize) -> Result<()> {
     let fits = offset.checked_add(len as u64).is_some_and(|end| i64::try_from(end).is_ok());
     if fits { Ok(()) } else { Err(Error::from_status(Status::Fbig)) }
 }
 
 async fn open_through_links(
-    server: &Server,
+    namespace: &Namespace,
     mut at: Located,
     options: OpenOptions,
-) -> Result<(Opened, u64)> {
+) -> Result<(File, u64)> {
     use Status::{Exist, Inval, IsDir, Symlink, WrongType};
-    let protocol = &server.namespace.protocol;
     for _ in 0..MAX_LINKS {
-        let error = match protocol.open(at.place(), options).await {
-            Ok(opened) => return Ok(opened),
+        let error = match at.protocol().open(at.place(), options).await {
+            Ok((opened, len)) => {
+                return Ok((File::new(&at.dir.server, opened, options.writes()), len));
+            }
             Err(error) => error,
         };
         // Servers differ in how they refuse to open what is not a regular file.
         if !matches!(error.status(), Some(Exist | Inval | IsDir | Symlink | WrongType)) {
             return Err(error);
         }
-        let found = protocol.lookup(at.place()).await.map_err(|_| error.clone())?;
+        let found = at.lookup().await.map_err(|_| error.clone())?;
         match found.metadata.kind {
             _ if options.create_new => return Err(Error::from_status(Exist)),
-            FileKind::Symlink => at = server.namespace.follow(&at, &found).await?,
+            FileKind::Symlink => at = namespace.follow(&at, &found.object).await?,
             FileKind::Dir => return Err(Error::from_status(IsDir)),
             FileKind::Other => return Err(Error::invalid("not a regular file")),
             FileKind::File => return Err(error),
         }
     }
-    Err(too_many_links())
+    Err(Error::too_many_links())
 }
 
 impl Inner {
     fn protocol(&self) -> &Protocol {
-        &self.server.namespace.protocol
+        &self.server.protocol
     }
 
     fn check_writable(&self) -> Result<()> {
@@ -222,7 +227,7 @@ impl Inner {
 
 impl Drop for File {
     fn drop(&mut self) {
-        if let (false, Ok(runtime)) = (self.is_closed, tokio::runtime::Handle::try_current()) {
+        if let (false, Ok(runtime)) = (self.needs_no_close, tokio::runtime::Handle::try_current()) {
             let inner = self.inner.clone();
             runtime.spawn(async move {
                 if let Err(error) = inner.close().await {
@@ -235,6 +240,9 @@ impl Drop for File {
 
 impl fmt::Debug for File {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("File").field("is_closed", &self.is_closed).finish_non_exhaustive()
+        formatter
+            .debug_struct("File")
+            .field("is_writable", &self.inner.is_writable)
+            .finish_non_exhaustive()
     }
 }

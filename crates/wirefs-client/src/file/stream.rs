@@ -54,7 +54,7 @@ impl Reader {
     }
 
     fn poll_next_buffer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let size = self.file.inner.server.negotiated.read_size;
+        let size = self.file.inner.server.negotiated().read_size;
         while self.ahead.len() < self.window {
             let (file, offset) = (self.file.clone(), self.next_offset);
             let read = async move { file.read_at(file.buffer(size), offset).await };

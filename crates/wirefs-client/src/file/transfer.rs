@@ -30,7 +30,7 @@ impl Inner {
     pub(super) async fn fill(&self, sink: Buffer, offset: u64) -> Result<Buffer> {
         match sink.len() {
             0 => Ok(sink),
-            len if len <= self.server.negotiated.read_size => self.fill_whole(sink, offset).await,
+            len if len <= self.server.negotiated().read_size => self.fill_whole(sink, offset).await,
             _ => Box::pin(self.fill_in_parts(sink, offset)).await,
         }
     }
@@ -62,7 +62,7 @@ impl Inner {
     }
 
     async fn fill_in_parts(&self, mut sink: Buffer, offset: u64) -> Result<Buffer> {
-        let (len, size) = (sink.len(), self.server.negotiated.read_size);
+        let (len, size) = (sink.len(), self.server.negotiated().read_size);
         let pool = &self.server.rpc.caller().pool;
         let read = |start: usize| {
             self.fill_whole(buffer::take(pool, size.min(len - start)), offset + start as u64)
@@ -87,7 +87,7 @@ impl Inner {
         stable: bool,
         note: &(impl Fn(Extent, Written) + Sync),
     ) -> Result<()> {
-        let (len, size) = (extent.range.len(), self.server.negotiated.write_size);
+        let (len, size) = (extent.range.len(), self.server.negotiated().write_size);
         if len <= size {
             return self.send_whole(extent, stable, note).await;
         }

@@ -22,18 +22,6 @@ use crate::{Error, Result};
 /// How often one commit writes its data again before it blames the server.
 const MAX_REWRITES: usize = 16;
 
-/// The memory that all of a client's files may keep between them.
-pub(crate) struct Allowance {
-    limit_bytes: usize,
-    kept_bytes: AtomicUsize,
-}
-
-impl Allowance {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, kept_bytes: AtomicUsize::new(0) }
-    }
-}
-
 struct Kept {
     extent: Extent,
     /// `None` after a failed COMMIT, when no later one can vouch for the data.

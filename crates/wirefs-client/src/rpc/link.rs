@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
-use wirefs_sys::sync::LocalMutex;
 use wirefs_transport::client::Connection;
 
 use super::{Backoff, Caller, Procedure, Shared};
@@ -54,7 +54,7 @@ impl Endpoint {
 pub(super) struct Link {
     pub endpoint: Endpoint,
     /// The latest one, which may have closed.
-    pub connection: LocalMutex<Connection>,
+    pub connection: ArcSwap<Connection>,
     /// A reply has come since the keeper last looked.
     pub heard: AtomicBool,
     pub lost: Notify,
@@ -62,12 +62,12 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(endpoint: Endpoint, connection: Connection) -> Self {
-        let connection = LocalMutex::new(connection);
+        let connection = ArcSwap::from_pointee(connection);
         Self { endpoint, connection, heard: AtomicBool::new(true), lost: Notify::new() }
     }
 
     pub fn live(&self) -> Option<Connection> {
-        let connection = self.connection.lock().clone();
+        let connection = Connection::clone(&self.connection.load());
         if connection.is_closed() {
             self.lost.notify_one();
             return None;
@@ -107,7 +107,7 @@ pub(super) async fn keep(shared: Arc<Shared>, index: usize) {
         };
         shared.reconnections.fetch_add(1, Release);
         *shared.heard_at.lock() = Instant::now();
-        *link.connection.lock() = connection;
+        link.connection.store(Arc::new(connection));
         keeper.announce(None);
         tracing::debug!("connected to {address} again");
     }
@@ -117,7 +117,7 @@ pub(super) async fn keep(shared: Arc<Shared>, index: usize) {
 /// it answered anything after its greeting.
 async fn watch(shared: &Shared, link: &Link) -> bool {
     let mut was_of_use = false;
-    let connection = link.connection.lock().clone();
+    let connection = link.connection.load_full();
     let basis = shared.caller.timeout.min(LONGEST_BASIS);
     loop {
         let is_quiet = timeout(basis / QUIET_SHARE, link.lost.notified()).await.is_err();

@@ -191,7 +191,7 @@ impl Rpc {
         let repeats = |link: &Link| link.endpoint.address == links[0].endpoint.address;
         for link in links.iter().take(1).chain(links[1..].iter().take_while(|link| !repeats(link)))
         {
-            let connection = link.connection.lock().clone();
+            let connection = link.connection.load_full();
             replies.push(self.caller().call_once(&connection, procedure, arguments).await?);
         }
         Ok(replies)

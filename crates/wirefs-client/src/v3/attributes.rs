@@ -20,6 +20,8 @@ pub(super) fn metadata(attributes: &Attributes) -> Metadata {
         links: attributes.links,
         uid: attributes.uid,
         gid: attributes.gid,
+        has_named_owner: false,
+        file_system_id: attributes.fsid,
         file_id: attributes.file_id,
         accessed: time(attributes.atime),
         modified: time(attributes.mtime),

@@ -12,7 +12,7 @@ use wirefs_sys::buffer::Buffer;
 
 use self::attributes::{metadata, settable};
 use crate::error::decode;
-use crate::protocol::{self, Cursor, Extent, Filled, Limits, Node, Opened, Page, Place, Written};
+use crate::protocol::{self, Cursor, Extent, Filled, Limits, Named, Opened, Page, Place, Written};
 use crate::rpc::{self, Backoff, Call, Reply, Rpc};
 use crate::{Changes, Error, FileKind, Metadata, OpenOptions, Result, Space};
 
@@ -77,14 +77,14 @@ impl Nfs3 {
         Ok(identities.iter().all(|identity| *identity == identities[0]))
     }
 
-    pub async fn lookup(&self, place: Place<'_>) -> Result<Node> {
+    pub async fn lookup(&self, place: Place<'_>) -> Result<Named> {
         let reply = self.call(Procedure::Lookup, nfs3::Place::from(place)).await?;
         let found: nfs3::LookupOk = result(&reply)?;
         let metadata = match found.attributes {
             Some(attributes) => metadata(&attributes),
             None => self.metadata(found.object.0).await?,
         };
-        Ok(Node { handle: found.object.0.into(), metadata })
+        Ok(Named { handle: found.object.0.into(), metadata })
     }
 
     pub async fn metadata(&self, handle: &[u8]) -> Result<Metadata> {
@@ -103,20 +103,20 @@ impl Nfs3 {
         Ok(result::<nfs3::ReadlinkOk>(&reply)?.target.to_vec())
     }
 
-    pub async fn list(&self, dir: &[u8], cursor: Cursor) -> Result<Page> {
+    pub async fn list(&self, dir: &[u8], cursor: Cursor, with_handles: bool) -> Result<Page> {
         let (directory, Cursor { cookie, verifier }) = (Handle(dir), cursor);
         let (mut call, count) = (Call::expecting(protocol::LISTING_BYTES), protocol::LISTING_BYTES);
         let (directory_count, max_count) = (count as u32, count as u32);
         let plus =
             nfs3::ReaddirPlusArgs { directory, cookie, verifier, directory_count, max_count };
         match self.call_with(Procedure::ReaddirPlus, &plus, &mut call).await {
-            Ok(reply) => {
-                page(&reply, cookie, |plus: nfs3::EntryPlus| (plus.entry, plus.attributes))
-            }
+            Ok(reply) => page(&reply, cookie, |plus: nfs3::EntryPlus| {
+                (plus.entry, plus.attributes, plus.handle.filter(|_| with_handles))
+            }),
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 let plain = nfs3::ReaddirArgs { directory, cookie, verifier, count: max_count };
                 let reply = self.call_with(Procedure::Readdir, &plain, &mut call).await?;
-                page(&reply, cookie, |entry| (entry, None))
+                page(&reply, cookie, |entry| (entry, None, None))
             }
             Err(error) => Err(error),
         }
@@ -140,6 +140,11 @@ impl Nfs3 {
         let attributes = settable(Changes::new().mode(0o777));
         let arguments = nfs3::SymlinkArgs { place: place.into(), attributes, target };
         self.call(Procedure::Symlink, arguments).await.map(drop)
+    }
+
+    pub async fn link(&self, file: &[u8], place: Place<'_>) -> Result<()> {
+        let arguments = nfs3::LinkArgs { file: Handle(file), place: place.into() };
+        self.call(Procedure::Link, arguments).await.map(drop)
     }
 
     pub async fn remove(&self, place: Place<'_>, kind: FileKind) -> Result<()> {
@@ -180,20 +185,28 @@ impl Nfs3 {
         Ok((Opened { handle: self.made(place, reply).await?, state: None }, len))
     }
 
-    /// NFSv3 has no OPEN, so this asks now whether reads and writes would be refused later.
-    async fn open_existing(&self, node: Node, options: OpenOptions) -> Result<(Opened, u64)> {
-        match node.metadata.kind {
+    async fn open_existing(&self, named: Named, options: OpenOptions) -> Result<(Opened, u64)> {
+        match named.metadata.kind {
             FileKind::File => {}
             FileKind::Dir => return Err(refusal(Status::IsDir)),
             _ => return Err(Error::from_status(wirefs_proto::nfs4::Status::WrongType)),
         }
+        Ok((self.open_handle(&named.handle, options).await?, named.metadata.len))
+    }
+
+    /// NFSv3 has no OPEN, so this asks now whether reads and writes would be refused later.
+    pub async fn open_handle(
+        &self,
+        handle: &protocol::Handle,
+        options: OpenOptions,
+    ) -> Result<Opened> {
         let access = if options.writes() { nfs3::ACCESS_MODIFY } else { nfs3::ACCESS_READ };
-        let arguments = nfs3::AccessArgs { object: Handle(&node.handle), access };
+        let arguments = nfs3::AccessArgs { object: Handle(handle), access };
         let allowed: nfs3::AccessOk = result(&self.call(Procedure::Access, arguments).await?)?;
         if allowed.access & access == 0 {
             return Err(refusal(Status::Access));
         }
-        Ok((Opened { handle: node.handle, state: None }, node.metadata.len))
+        Ok(Opened { handle: handle.clone(), state: None })
     }
 
     pub async fn read(&self, file: &Opened, offset: u64, sink: Buffer) -> Result<Filled> {
@@ -224,16 +237,20 @@ impl Nfs3 {
 fn page<'a, E: Decode<'a>>(
     reply: &'a Reply,
     mut cookie: u64,
-    parts: impl Fn(E) -> (nfs3::Entry<'a>, nfs3::PostOp),
+    parts: impl Fn(E) -> (nfs3::Entry<'a>, nfs3::PostOp, Option<Handle<'a>>),
 ) -> Result<Page> {
     let (mut decoder, mut entries) = (reply.decoder(), Vec::new());
     let nfs3::ReaddirOk { verifier, .. } = decode(&mut decoder)?;
     loop {
         match decode(&mut decoder)? {
             Listed::Entry(listed) => {
-                let (entry, attributes) = parts(listed);
+                let (entry, attributes, handle) = parts(listed);
                 cookie = entry.cookie;
-                entries.push((entry.name.to_vec(), attributes.as_ref().map(metadata)));
+                entries.push(protocol::Listed {
+                    name: entry.name.to_vec(),
+                    metadata: attributes.as_ref().map(metadata),
+                    handle: handle.map(|handle| handle.0.into()),
+                });
             }
             Listed::End { eof } => {
                 return Ok(Page { entries, next: (!eof).then_some(Cursor { cookie, verifier }) });

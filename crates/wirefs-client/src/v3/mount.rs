@@ -1,57 +1,142 @@
-//! Getting a first handle from MOUNT (RFC 1813 Appendix I).
+//! Getting handles from MOUNT (RFC 1813 Appendix I).
 
+use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use tokio::sync::Mutex;
 use wirefs_proto::mount::{self, DirPath, MountResult, rpcbind};
 use wirefs_proto::nfs4::Status;
 use wirefs_proto::rpc::{AUTH_NONE, AUTH_SYS};
 use wirefs_transport::client::Connection;
 
 use super::result;
-use crate::paths::Root;
+use crate::error::decode;
+use crate::protocol::Handle;
 use crate::rpc::{Caller, Endpoint, Procedure};
 use crate::{Error, Result};
+
+/// How many mounted folders are remembered. The oldest is mounted again when it is next needed.
+const MAX_ROOTS: usize = 1024;
+
+/// A mounted folder, and its path on the server.
+#[derive(Clone)]
+pub(crate) struct Root {
+    pub handle: Handle,
+    pub path: PathBuf,
+}
+
+/// Where a server's MOUNT is to be looked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Service {
+    pub nfs: SocketAddr,
+    pub port: Option<u16>,
+}
+
+/// Mounts the export that holds each absolute path, once.
+pub(crate) struct Mounts {
+    service: Service,
+    /// The folder that a URL named, which serves the paths below it.
+    first: Option<Root>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    exports: Option<Vec<PathBuf>>,
+    roots: Vec<Root>,
+}
+
+impl Mounts {
+    pub fn new(service: Service, first: Option<Root>) -> Self {
+        Self { service, first, known: Mutex::default() }
+    }
+
+    /// A mounted folder at or above `path`.
+    pub async fn root_of(&self, caller: &Caller, path: &Path) -> Result<Root> {
+        if let Some(first) = self.first.as_ref().filter(|first| path.starts_with(&first.path)) {
+            return Ok(first.clone());
+        }
+        let Known { exports, roots } = &mut *self.known.lock().await;
+        if exports.is_none() {
+            *exports = Some(list_exports(caller, &self.service.connect(caller).await?).await);
+        }
+        // The innermost, since NFSv3 need not cross from one export into another.
+        let holders = exports.iter().flatten().filter(|export| path.starts_with(export));
+        let export = holders.max_by_key(|export| export.components().count());
+        let serves = |root: &&Root| match export {
+            Some(export) => root.path == *export,
+            None => path.starts_with(&root.path),
+        };
+        if let Some(root) = roots.iter().find(serves) {
+            return Ok(root.clone());
+        }
+        // Without a list, the outermost folder that the server gives is the least likely to move.
+        let mut folders: Vec<_> = export.map_or(path.ancestors().collect(), |it| vec![&**it]);
+        folders.reverse();
+        let root = self.service.mount_first(caller, &folders).await?;
+        if roots.len() == MAX_ROOTS {
+            roots.remove(0);
+        }
+        roots.push(root.clone());
+        Ok(root)
+    }
+}
+
+/// Empty if the server keeps its list to itself.
+async fn list_exports(caller: &Caller, connection: &Connection) -> Vec<PathBuf> {
+    let list = async {
+        let reply = caller.call_once(connection, procedure(mount::Procedure::Export), &()).await?;
+        let (mut decoder, mut exports) = (reply.decoder(), Vec::new());
+        while let Some(path) = decode::<Option<&[u8]>>(&mut decoder)? {
+            exports.push(PathBuf::from(OsStr::from_bytes(path)));
+            while decode::<Option<&[u8]>>(&mut decoder)?.is_some() {}
+        }
+        Result::Ok(exports)
+    };
+    list.await.unwrap_or_default()
+}
 
 fn procedure(procedure: mount::Procedure) -> Procedure {
     Procedure { program: mount::PROGRAM, version: mount::VERSION, number: procedure as u32 }
 }
 
-/// Mounts `path`, or else the nearest folder above it that the server will give.
-pub(crate) async fn mount(
-    caller: &Caller,
-    nfs: SocketAddr,
-    mount_port: Option<u16>,
-    path: &Path,
-) -> Result<Root> {
-    let connection = find_service(caller, nfs, mount_port).await.map_err(|error| {
-        error.reworded(|cause| format!("found no MOUNT service, so give mount_port: {cause}"))
-    })?;
-    let mut refusal = Error::from_status(Status::NoEnt);
-    for folder in path.ancestors() {
-        let name = DirPath(folder.as_os_str().as_bytes());
-        if name.0.len() > mount::MAX_PATH_BYTES {
-            continue;
-        }
-        let reply =
-            caller.call_once(&connection, procedure(mount::Procedure::Mount), &name).await?;
-        match result::<MountResult>(&reply)? {
-            Ok(mounted) => {
-                // The server's list of mounts is only advisory, and a crash would leave us in it.
-                let unmount = procedure(mount::Procedure::Unmount);
-                let _ = caller.call_once(&connection, unmount, &name).await;
-                let usable = |flavor: &u32| [AUTH_SYS, AUTH_NONE].contains(flavor);
-                if !mounted.flavors.is_empty() && !mounted.flavors.iter().any(usable) {
-                    return Err(Error::from_status(Status::WrongSec));
-                }
-                return Ok(Root { handle: mounted.root.0.into(), path: folder.into() });
-            }
-            Err(status) => refusal = Error::from_number(status as u32),
-        }
+impl Service {
+    async fn connect(self, caller: &Caller) -> Result<Connection> {
+        find_service(caller, self.nfs, self.port).await.map_err(|error| {
+            error.reworded(|cause| format!("found no MOUNT service, so give mount_port: {cause}"))
+        })
     }
-    Err(refusal)
+
+    /// Mounts the first of `folders` that the server will give.
+    pub async fn mount_first(self, caller: &Caller, folders: &[&Path]) -> Result<Root> {
+        let connection = self.connect(caller).await?;
+        let mut refusal = Error::from_status(Status::NoEnt);
+        for folder in folders {
+            let name = DirPath(folder.as_os_str().as_bytes());
+            if name.0.len() > mount::MAX_PATH_BYTES {
+                continue;
+            }
+            let reply =
+                caller.call_once(&connection, procedure(mount::Procedure::Mount), &name).await?;
+            match result::<MountResult>(&reply)? {
+                Ok(mounted) => {
+                    // The server's list of mounts is only advisory, and a crash would leave us in it.
+                    let unmount = procedure(mount::Procedure::Unmount);
+                    let _ = caller.call_once(&connection, unmount, &name).await;
+                    let usable = |flavor: &u32| [AUTH_SYS, AUTH_NONE].contains(flavor);
+                    if !mounted.flavors.is_empty() && !mounted.flavors.iter().any(usable) {
+                        return Err(Error::from_status(Status::WrongSec));
+                    }
+                    return Ok(Root { handle: mounted.root.0.into(), path: folder.into() });
+                }
+                Err(status) => refusal = Error::from_number(status as u32),
+            }
+        }
+        Err(refusal)
+    }
 }
 
 async fn find_service(caller: &Caller, nfs: SocketAddr, port: Option<u16>) -> Result<Connection> {

@@ -10,6 +10,7 @@ const NOBODY: u32 = 65534;
 pub(super) const METADATA: Bitmap = Bitmap::of(&[
     attr::TYPE,
     attr::SIZE,
+    attr::FSID,
     attr::FILEID,
     attr::MODE,
     attr::NUMLINKS,
@@ -40,6 +41,11 @@ pub(super) fn metadata(attributes: &Attributes<'_>) -> Option<Metadata> {
         links: attributes.numlinks.unwrap_or(1),
         uid: id(attributes.owner),
         gid: id(attributes.owner_group),
+        has_named_owner: !matches!(
+            (attributes.owner, attributes.owner_group),
+            (Some(Who::Id(_)), Some(Who::Id(_)))
+        ),
+        file_system_id: attributes.fsid.map_or(0, |id| id.major ^ id.minor.rotate_left(32)),
         file_id: attributes.fileid.unwrap_or(0),
         accessed: time(attributes.time_access),
         modified: time(attributes.time_modify),

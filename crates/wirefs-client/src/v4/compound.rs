@@ -91,8 +91,8 @@ impl<'a> Reader<'a> {
 
 /// Whether running `operation` twice differs from running it once.
 fn needs_cache(operation: &Operation<'_>) -> bool {
-    use Op::{Close, Create, Open, Remove, Rename, Setattr};
-    matches!(operation.op(), Close | Create | Open | Remove | Rename | Setattr)
+    use Op::{Close, Create, Link, Open, Remove, Rename, Setattr};
+    matches!(operation.op(), Close | Create | Link | Open | Remove | Rename | Setattr)
 }
 
 /// The session or its client ID is gone, or the two ends disagree about a slot.

@@ -5,6 +5,8 @@ mod compound;
 mod open;
 mod session;
 mod slots;
+mod walk;
+mod xattrs;
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -13,6 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use wirefs_proto::nfs4::{
     self, Attributes, Bitmap, Content, NewObject, Op, Operation, Stability, Status, attr,
 };
@@ -24,9 +27,8 @@ use self::compound::Results;
 pub(crate) use self::open::OpenState;
 use self::session::Session;
 use crate::error::decode;
-use crate::paths::Root;
 use crate::protocol::{
-    self, Cursor, Extent, Filled, Handle, Limits, Node, Opened, Page, Place, Written,
+    self, Cursor, Extent, Filled, Handle, Limits, Listed, Opened, Page, Place, Written,
 };
 use crate::rpc::{Call, Rpc, random};
 use crate::{Changes, Error, FileKind, Metadata, Result, Space};
@@ -35,7 +37,8 @@ pub(crate) struct Nfs4 {
     rpc: Arc<Rpc>,
     /// What the server knows this client by, across restarts of the server.
     owner: Vec<u8>,
-    session: LocalMutex<Arc<Session>>,
+    pub minor_version: u32,
+    session: ArcSwap<Session>,
     recovering: tokio::sync::Mutex<()>,
     renewing: Once,
     opens: LocalMutex<HashMap<[u8; 8], Arc<OpenState>>>,
@@ -53,7 +56,8 @@ impl Nfs4 {
         Ok(Arc::new(Self {
             rpc,
             owner: owner.into_bytes(),
-            session: LocalMutex::new(Arc::new(session)),
+            minor_version,
+            session: ArcSwap::from_pointee(session),
             recovering: tokio::sync::Mutex::new(()),
             renewing: Once::new(),
             opens: LocalMutex::default(),
@@ -64,7 +68,7 @@ impl Nfs4 {
     }
 
     /// Finds the top of the server's namespace, and starts to renew the lease.
-    pub async fn mount(self: &Arc<Self>) -> Result<Root> {
+    pub async fn mount(self: &Arc<Self>) -> Result<Handle> {
         let lease = Operation::Getattr(Bitmap::of(&[attr::LEASE_TIME]));
         let results = self.run(&[Operation::PutRootFh, Operation::GetFh, lease]).await?;
         let mut reader = results.reader();
@@ -72,25 +76,11 @@ impl Nfs4 {
         let Attributes { lease_time, .. } = reader.next(Op::Getattr)?;
         let seconds = lease_time.ok_or_else(Error::malformed)?.max(1);
         self.renewing.call_once(|| self.keep_lease(Duration::from_secs(seconds.into())));
-        Ok(Root { handle, path: "/".into() })
+        Ok(handle)
     }
 
     async fn getattr(self: &Arc<Self>, handle: &[u8], wanted: Bitmap) -> Result<Results> {
         self.run(&[Operation::PutFh(handle), Operation::Getattr(wanted)]).await
-    }
-
-    pub async fn lookup(self: &Arc<Self>, place: Place<'_>) -> Result<Node> {
-        let step = match place.name {
-            b".." => Operation::LookupParent,
-            name => Operation::Lookup(name),
-        };
-        let operations =
-            [Operation::PutFh(place.dir), step, Operation::GetFh, Operation::Getattr(METADATA)];
-        let results = self.run(&operations).await?;
-        let mut reader = results.reader();
-        let handle = reader.next::<&[u8]>(Op::GetFh)?.into();
-        let metadata = metadata(&reader.next(Op::Getattr)?).ok_or_else(Error::malformed)?;
-        Ok(Node { handle, metadata })
     }
 
     pub async fn metadata(self: &Arc<Self>, handle: &[u8]) -> Result<Metadata> {
@@ -111,14 +101,20 @@ impl Nfs4 {
         Ok(self.run_with(&operations, &mut call).await?.get::<&[u8]>(Op::Readlink)?.to_vec())
     }
 
-    pub async fn list(self: &Arc<Self>, dir: &[u8], cursor: Cursor) -> Result<Page> {
+    pub async fn list(
+        self: &Arc<Self>,
+        dir: &[u8],
+        cursor: Cursor,
+        with_handles: bool,
+    ) -> Result<Page> {
+        let wanted = METADATA.with(attr::RDATTR_ERROR);
         let (mut cookie, max_bytes) = (cursor.cookie, self.session().listing_limit());
         let readdir = Operation::Readdir(nfs4::ReaddirArgs {
             cookie,
             verifier: cursor.verifier,
             max_name_bytes: max_bytes,
             max_bytes,
-            attributes: METADATA.with(attr::RDATTR_ERROR),
+            attributes: if with_handles { wanted.with(attr::FILEHANDLE) } else { wanted },
         });
         let mut call = Call::expecting(max_bytes as usize);
         let results = self.run_with(&[Operation::PutFh(dir), readdir], &mut call).await?;
@@ -127,7 +123,8 @@ impl Nfs4 {
         while let Some(entry) = decode::<Option<nfs4::Entry>>(&mut reader.0)? {
             cookie = entry.cookie;
             let attributes = entry.attributes.parse().map_err(|_| Error::malformed())?;
-            entries.push((entry.name.to_vec(), metadata(&attributes)));
+            let (metadata, handle) = (metadata(&attributes), attributes.filehandle.map(Into::into));
+            entries.push(Listed { name: entry.name.to_vec(), metadata, handle });
         }
         let eof: bool = decode(&mut reader.0)?;
         Ok(Page { entries, next: (!eof).then_some(Cursor { cookie, verifier }) })
@@ -154,6 +151,11 @@ impl Nfs4 {
 
     pub async fn symlink(self: &Arc<Self>, place: Place<'_>, target: &[u8]) -> Result<()> {
         self.create(place, NewObject::Symlink { target }, Changes::new()).await.map(drop)
+    }
+
+    pub async fn link(self: &Arc<Self>, file: &[u8], place: Place<'_>) -> Result<()> {
+        let (from, to) = (Operation::PutFh(file), Operation::PutFh(place.dir));
+        self.run(&[from, Operation::SaveFh, to, Operation::Link(place.name)]).await.map(drop)
     }
 
     /// NFSv4's REMOVE takes files and folders alike, so the kind is checked first.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arc_swap::ArcSwap;
 use futures_util::{StreamExt, stream};
 use wirefs_proto::nfs4::{
     Attributes, Bitmap, Claim, CloseArgs, CreateHow, Op, OpenArgs, OpenResult, Operation,
     StateOwner, Stateid, Status, attr, share,
 };
-use wirefs_sys::sync::LocalMutex;
 
 use super::Nfs4;
 use super::attributes::settable;
@@ -27,7 +27,7 @@ pub(crate) struct OpenState {
     handle: Handle,
     access: u32,
     /// Kept with sequence id 0, which means the current one (RFC 8881 §8.2.2).
-    stateid: LocalMutex<Stateid>,
+    stateid: ArcSwap<Stateid>,
 }
 
 fn open<'a>(
@@ -43,15 +43,23 @@ fn open<'a>(
 }
 
 impl OpenState {
+    fn stateid(&self) -> Stateid {
+        **self.stateid.load()
+    }
+
     fn reopen<'a>(&'a self, claim: Claim<'a>) -> [Operation<'a>; 2] {
         [Operation::PutFh(&self.handle), open(&self.owner, self.access, claim, None)]
     }
 
     fn update(&self, results: &Results) -> Result<()> {
         let opened: OpenResult = results.get(Op::Open)?;
-        *self.stateid.lock() = Stateid { seqid: 0, ..opened.stateid };
+        self.stateid.store(Arc::new(Stateid { seqid: 0, ..opened.stateid }));
         Ok(())
     }
+}
+
+fn access(options: OpenOptions) -> u32 {
+    if options.writes() { share::BOTH } else { share::READ }
 }
 
 fn is_lost_state(status: Status) -> bool {
@@ -66,7 +74,7 @@ impl Nfs4 {
         options: OpenOptions,
     ) -> Result<(Opened, u64)> {
         let owner = self.next_owner.fetch_add(1, Relaxed).to_be_bytes();
-        let access = if options.writes() { share::BOTH } else { share::READ };
+        let access = access(options);
         let mut storage = Vec::new();
         let attributes = settable(&mut storage, Changes::new().mode(options.mode));
         let create = match options.create_new {
@@ -87,10 +95,26 @@ impl Nfs4 {
         let OpenResult { stateid, .. } = reader.next(Op::Open)?;
         let handle: Handle = reader.next::<&[u8]>(Op::GetFh)?.into();
         let Attributes { size, .. } = reader.next(Op::Getattr)?;
-        let stateid = LocalMutex::new(Stateid { seqid: 0, ..stateid });
+        Ok((self.remember(owner, handle, access, stateid), size.unwrap_or(u64::MAX)))
+    }
+
+    pub async fn open_handle(
+        self: &Arc<Self>,
+        handle: &Handle,
+        options: OpenOptions,
+    ) -> Result<Opened> {
+        let (owner, access) =
+            (self.next_owner.fetch_add(1, Relaxed).to_be_bytes(), access(options));
+        let operations = [Operation::PutFh(handle), open(&owner, access, Claim::Handle, None)];
+        let OpenResult { stateid, .. } = self.run(&operations).await?.get(Op::Open)?;
+        Ok(self.remember(owner, handle.clone(), access, stateid))
+    }
+
+    fn remember(&self, owner: [u8; 8], handle: Handle, access: u32, stateid: Stateid) -> Opened {
+        let stateid = ArcSwap::from_pointee(Stateid { seqid: 0, ..stateid });
         let state = Arc::new(OpenState { owner, handle: handle.clone(), access, stateid });
         self.opens.lock().insert(owner, state.clone());
-        Ok((Opened { handle, state: Some(state) }, size.unwrap_or(u64::MAX)))
+        Opened { handle, state: Some(state) }
     }
 
     /// Runs the operation that `with` makes of the file's stateid, and reopens the file by its
@@ -103,7 +127,7 @@ impl Nfs4 {
     ) -> Result<Results> {
         let mut backoff = Backoff::default();
         loop {
-            let stateid = file.state.as_ref().map_or(Stateid::ANONYMOUS, |it| *it.stateid.lock());
+            let stateid = file.state.as_ref().map_or(Stateid::ANONYMOUS, |it| it.stateid());
             let operations = [Operation::PutFh(&file.handle), with(stateid)];
             let error = match self.run_with(&operations, call).await {
                 Ok(results) => return Ok(results),
@@ -117,7 +141,7 @@ impl Nfs4 {
     }
 
     async fn replace(self: &Arc<Self>, state: &OpenState, lost: Stateid) -> Result<()> {
-        if *state.stateid.lock() != lost {
+        if state.stateid() != lost {
             return Ok(());
         }
         // A server remembers revoked state until it is told to let go (RFC 8881 §8.5).
@@ -142,12 +166,12 @@ impl Nfs4 {
     }
 
     pub async fn close(self: &Arc<Self>, state: &OpenState) -> Result<()> {
-        let mut stateid = *state.stateid.lock();
+        let mut stateid = state.stateid();
         let outcome = loop {
             let close = Operation::Close(CloseArgs { seqid: 0, stateid });
             let outcome = self.run(&[Operation::PutFh(&state.handle), close]).await;
             // The call may have set off a recovery, which reclaimed the file.
-            let current = *state.stateid.lock();
+            let current = state.stateid();
             if outcome.is_ok() || std::mem::replace(&mut stateid, current) == current {
                 break outcome;
             }

@@ -22,6 +22,8 @@ use crate::{Error, Result};
 
 /// The most calls in flight at once. Further ones wait.
 const MAX_SLOTS: u32 = 256;
+/// Enough to look up a long path, and few enough for the reply to stay a small one.
+const MAX_OPERATIONS: u32 = 32;
 /// What the server is asked to keep of each slot's last reply.
 pub(super) const CACHED_REPLY_BYTES: usize = 2048;
 /// The most that surrounds the data in a READ, WRITE or READDIR.
@@ -34,7 +36,7 @@ const FORE_CHANNEL: Channel = Channel {
     max_request_bytes: MAX_MESSAGE_BYTES as u32,
     max_response_bytes: MAX_MESSAGE_BYTES as u32,
     max_cached_response_bytes: CACHED_REPLY_BYTES as u32,
-    max_operations: 8,
+    max_operations: MAX_OPERATIONS,
     max_requests: MAX_SLOTS,
     rdma_read_depth: None,
 };
@@ -102,6 +104,10 @@ impl Session {
         Ok(Self { id, client_id, minor_version, slots, verifier, fore })
     }
 
+    pub fn max_operations(&self) -> u32 {
+        self.fore.max_operations.min(MAX_OPERATIONS)
+    }
+
     pub fn read_limit(&self) -> u32 {
         self.fore.max_response_bytes.saturating_sub(HEADER_BYTES)
     }
@@ -127,7 +133,7 @@ impl Session {
 
 impl Nfs4 {
     pub(super) fn session(&self) -> Arc<Session> {
-        self.session.lock().clone()
+        self.session.load_full()
     }
 
     pub fn slots(&self) -> usize {
@@ -148,7 +154,7 @@ impl Nfs4 {
                 let session = Session::create(&nfs.rpc, lost.minor_version, &nfs.owner).await?;
                 nfs.reclaim_opens(&session).await;
                 session.finish_reclaims(&nfs.rpc).await?;
-                *nfs.session.lock() = Arc::new(session);
+                nfs.session.store(Arc::new(session));
             }
             Ok(())
         });
