@@ -28,6 +28,7 @@ mod request;
 mod rpcbind;
 mod server;
 mod service;
+mod status;
 pub mod watch;
 
 pub use config::Config;

@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         cache: &store.cache(),
         export: &export,
         identity: &Identity::new(0, 0, &[]),
-        options: Options { writable: true, sync: true, crossmnt: false },
+        options: Options::default(),
         patience: Patience::MayWait,
     };
     names(context)?;

@@ -1,11 +1,6 @@
 //! What a file is like, and what a caller may set.
 
-use std::ffi::CStr;
-use std::os::fd::AsFd;
-
-use rustix::fs::{AtFlags, FileType, Statx, StatxFlags, StatxTimestamp};
-
-use crate::Result;
+use rustix::fs::{FileType, Statx, StatxTimestamp};
 
 /// The set-user-ID and set-group-ID bits of a mode.
 pub(crate) const SET_ID: u32 = 0o6000;
@@ -51,8 +46,15 @@ impl Kind {
     }
 }
 
+/// A file on this host, whatever the export, for as long as its file system stays mounted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
 /// A time since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time {
     pub seconds: i64,
     pub nanoseconds: u32,
@@ -82,6 +84,8 @@ pub struct Attributes {
     pub used: u64,
     /// The major and minor number of a device node.
     pub device: (u32, u32),
+    /// The device that holds the file.
+    pub host_device: u64,
     /// Names a file system within an export, and depends on no device number.
     pub fsid: u64,
     pub fileid: u64,
@@ -93,7 +97,11 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    pub(crate) fn new(stat: &Statx, fsid: u64, change: u64) -> Self {
+    pub fn file_id(&self) -> FileId {
+        FileId { device: self.host_device, inode: self.fileid }
+    }
+
+    pub(crate) fn new(stat: &Statx, host_device: u64, fsid: u64, change: u64) -> Self {
         Self {
             kind: Kind::of(stat),
             mode: u32::from(stat.stx_mode) & 0o7777,
@@ -103,6 +111,7 @@ impl Attributes {
             size: stat.stx_size,
             used: stat.stx_blocks.saturating_mul(512),
             device: (stat.stx_rdev_major, stat.stx_rdev_minor),
+            host_device,
             fsid,
             fileid: stat.stx_ino,
             accessed: Time::of(stat.stx_atime),
@@ -113,11 +122,30 @@ impl Attributes {
     }
 }
 
-/// A file before and after a call. Not atomic: others may have changed it in between.
+/// A file before and after a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Change {
     pub before: Attributes,
     pub after: Attributes,
+    /// Whether this call is known to be all that changed the file in between.
+    pub atomic: bool,
+}
+
+impl Change {
+    pub(crate) fn none(now: Attributes) -> Self {
+        Self { before: now, after: now, atomic: true }
+    }
+}
+
+/// What a write has made safe from a crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stability {
+    /// Nothing until a commit.
+    Unstable,
+    /// The data, and what it takes to find it.
+    Data,
+    /// The data and all attributes.
+    File,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,21 +165,4 @@ pub struct NewAttributes {
     pub size: Option<u64>,
     pub accessed: Option<SetTime>,
     pub modified: Option<SetTime>,
-}
-
-pub(crate) fn has_other_names(status: &Statx) -> bool {
-    status.stx_nlink > 1 && Kind::of(status) != Kind::Directory
-}
-
-/// The status of an open file.
-#[inline]
-pub(crate) fn stat(file: impl AsFd) -> Result<Statx> {
-    stat_at(file, c"", AtFlags::empty())
-}
-
-/// The status of `name` in `folder`, or of `folder` if the name is empty. Follows no link.
-#[inline]
-pub(crate) fn stat_at(folder: impl AsFd, name: &CStr, flags: AtFlags) -> Result<Statx> {
-    let flags = flags | AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-    Ok(rustix::fs::statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID)?)
 }

@@ -7,11 +7,12 @@ use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use rustix::process::{Gid, getegid, geteuid};
+use rustix::io::Errno;
+use rustix::process::{Gid, getegid, geteuid, getgroups};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_thread_groups};
-use wirefs_sys::files::{keeps_credentials, set_file_gid, set_file_uid};
+use wirefs_sys::files::{exchange_file_uid, keeps_credentials, set_file_gid, set_file_uid};
 
-use crate::{Error, Result, SetupError};
+use crate::error::{Error, OsResult, Result, SetupError};
 
 /// As many as AUTH_SYS carries (RFC 5531 Appendix A).
 const INLINE_GROUPS: usize = 16;
@@ -72,12 +73,15 @@ enum Powers {
 }
 
 thread_local! {
-    // Root's own access depends on neither, so they stay as the last caller left them.
+    // Root's own access depends on none of these, so they stay as the last caller left them.
     static POWERS: Cell<Powers> = const { Cell::new(Powers::Unknown) };
-    static GROUPS: RefCell<Option<Groups>> = const { RefCell::new(None) };
+    static GROUPS: RefCell<Option<(u32, Groups)>> = const { RefCell::new(None) };
+    /// The last user that the kernel was seen to accept.
+    static ACCEPTED_UID: Cell<u32> = const { Cell::new(0) };
 }
 
-fn set_powers(powers: Powers) -> Result<()> {
+/// False if that would change credentials that this thread has to keep.
+fn set_powers(powers: Powers) -> OsResult<bool> {
     if POWERS.get() != powers {
         let mut sets = capabilities(None)?;
         let mut wanted = sets.permitted;
@@ -86,129 +90,137 @@ fn set_powers(powers: Powers) -> Result<()> {
         }
         if std::mem::replace(&mut sets.effective, wanted) != wanted {
             if keeps_credentials() {
-                return Err(Error::WouldBlock);
+                return Ok(false);
             }
             set_capabilities(None, sets)?;
         }
         POWERS.set(powers);
     }
-    Ok(())
+    Ok(true)
 }
 
 /// The user that the server runs as.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct ServerUser {
-    uid: u32,
-    gid: u32,
+    identity: Identity,
+    /// Whether it has `CAP_DAC_OVERRIDE`.
+    overrides_modes: bool,
 }
 
 impl ServerUser {
     /// Fails for a root that cannot shed its rights, since every caller would get them.
     pub(crate) fn current() -> Result<Self, SetupError> {
-        let user = Self { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-        let sheds_rights = move || {
+        let groups: Vec<_> = getgroups().unwrap_or_default().iter().map(|id| id.as_raw()).collect();
+        let identity = Identity::new(geteuid().as_raw(), getegid().as_raw(), &groups);
+        let user = Self { identity, overrides_modes: overrides_modes() != Ok(false) };
+        if !user.is_root() {
+            return Ok(user);
+        }
+        let sheds_rights = || {
             let acting = user.act_as(&Identity::new(NOBODY, NOBODY, &[]));
-            let left = capabilities(None).map(|sets| sets.effective);
-            acting.is_ok() && left.is_ok_and(|left| !left.contains(CapabilitySet::DAC_OVERRIDE))
+            acting.is_ok() && overrides_modes() == Ok(false)
         };
         // On a thread of its own, so that threads started later inherit nothing from the trial.
-        if user.is_root() && !std::thread::spawn(sheds_rights).join().unwrap_or(false) {
+        if !std::thread::scope(|scope| scope.spawn(sheds_rights).join().unwrap_or(false)) {
             return Err(SetupError::new(
                 "running as root, but unable to act as other users; \
                  grant CAP_SETUID and CAP_SETGID, or run as an ordinary user",
             ));
         }
-        if user.is_root() {
-            // Threads started from this one inherit that.
-            set_powers(Powers::Neither)
-                .map_err(|cause| SetupError::new(format!("cannot drop capabilities: {cause}")))?;
-        }
+        // Threads started from this one inherit that.
+        set_powers(Powers::Neither)
+            .map_err(|cause| SetupError::new(format!("cannot drop capabilities: {cause}")))?;
         Ok(user)
     }
 
-    pub(crate) fn is_root(self) -> bool {
-        self.uid == 0
+    pub(crate) fn is_root(&self) -> bool {
+        self.identity.uid == 0
     }
 
-    /// The user whose rights `caller` gets.
-    pub(crate) fn uid_for(self, caller: &Identity) -> u32 {
-        if self.is_root() { caller.uid } else { self.uid }
+    /// Whose rights `caller` gets.
+    pub(crate) fn effective<'a>(&'a self, caller: &'a Identity) -> &'a Identity {
+        if self.is_root() { caller } else { &self.identity }
+    }
+
+    /// Whether no mode or ACL keeps `caller` from reading and writing.
+    pub(crate) fn overrides_modes_for(&self, caller: &Identity) -> bool {
+        self.overrides_modes && (caller.uid == 0 || !self.is_root())
+    }
+
+    /// False on a thread that keeps its credentials, unless they are the caller's already.
+    pub(crate) fn can_act_as(&self, caller: &Identity) -> bool {
+        !self.is_root()
+            || !keeps_credentials()
+            || (caller.uid, caller.gid) == (self.identity.uid, self.identity.gid)
     }
 
     /// Gives this thread the caller's rights until the guard drops. Guards do not nest.
-    pub(crate) fn act_as(self, caller: &Identity) -> Result<Acting> {
-        if !self.is_root() {
-            return Ok(Acting::default());
+    pub(crate) fn act_as(&self, caller: &Identity) -> OsResult<Acting> {
+        let mut acting = Acting::default();
+        if !self.is_root() || keeps_credentials() {
+            return self.can_act_as(caller).then_some(acting).ok_or(Errno::PERM);
         }
-        if keeps_credentials() {
-            let is_server = (caller.uid, caller.gid) == (self.uid, self.gid);
-            return is_server.then(Acting::default).ok_or(Error::WouldBlock);
-        }
-        GROUPS.with_borrow_mut(|current| -> Result<()> {
-            if current.as_ref() != Some(&caller.groups) {
+        GROUPS.with_borrow_mut(|current| -> OsResult<()> {
+            if !current.as_ref().is_some_and(|it| it.0 == caller.gid && it.1 == caller.groups) {
+                *current = None;
                 let ids: Vec<_> = caller.groups().iter().map(|id| Gid::from_raw(*id)).collect();
                 set_thread_groups(&ids)?;
-                *current = Some(caller.groups.clone());
+                set_file_gid(caller.gid)?;
+                *current = Some((caller.gid, caller.groups.clone()));
             }
             Ok(())
         })?;
-        let mut acting = self.act_as_user_alone(caller)?;
-        if caller.gid != self.gid {
-            acting.own_gid = Some(self.gid);
-            set_file_gid(caller.gid)?;
+        if caller.uid == 0 {
+            set_powers(Powers::Both)?;
+            return Ok(acting);
         }
-        Ok(acting)
-    }
-
-    /// Enough for a write to an open file on a local disk, whose reserved blocks go by the user.
-    pub(crate) fn act_as_user_alone(self, caller: &Identity) -> Result<Acting> {
-        let mut acting = Acting::default();
-        if caller.uid == 0 || POWERS.get() != Powers::SetIdOnly {
-            self.limit_powers_to(caller)?;
+        // Leaving root drops CAP_FSETID by itself.
+        if POWERS.get() != Powers::SetIdOnly {
+            set_powers(Powers::Neither)?;
         }
-        if self.is_root() && caller.uid != 0 {
-            if keeps_credentials() {
-                return Err(Error::WouldBlock);
-            }
-            acting.left_root = true;
+        if ACCEPTED_UID.get() == caller.uid {
+            exchange_file_uid(caller.uid);
+        } else {
             set_file_uid(caller.uid)?;
+            ACCEPTED_UID.set(caller.uid);
         }
+        acting.user = Some(caller.uid);
         Ok(acting)
     }
 
     /// Enough for a write to an open file in memory. Costs nothing while the callers stay alike.
     #[inline]
-    pub(crate) fn limit_powers_to(self, caller: &Identity) -> Result<()> {
-        if !self.is_root() {
-            return Ok(());
-        }
-        set_powers(if caller.uid == 0 && !keeps_credentials() {
-            Powers::Both
+    pub(crate) fn limit_powers_to(&self, caller: &Identity) -> Result<()> {
+        let keeps_all = caller.uid == 0 && !keeps_credentials();
+        if !self.is_root() || set_powers(if keeps_all { Powers::Both } else { Powers::Neither })? {
+            Ok(())
         } else {
-            Powers::Neither
-        })
+            Err(Error::WouldBlock)
+        }
     }
+}
+
+fn overrides_modes() -> OsResult<bool> {
+    Ok(capabilities(None)?.effective.contains(CapabilitySet::DAC_OVERRIDE))
 }
 
 /// While this lives, its thread reaches files as the caller.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Acting {
-    left_root: bool,
-    own_gid: Option<u32>,
+    /// Unless that is the server's own.
+    user: Option<u32>,
     this_thread_only: PhantomData<*const ()>,
 }
 
 impl Drop for Acting {
     fn drop(&mut self) {
-        // A thread that is stuck as someone else must not serve another request.
-        if self.left_root {
-            set_file_uid(0).expect("cannot return to the server's user");
+        if let Some(user) = self.user {
+            // A thread may always return to its effective user. One that turns out to have been
+            // somebody else all along must not serve another request.
+            assert_eq!(exchange_file_uid(0), user, "a thread did not act as its caller");
             // The return to root raises CAP_FSETID again (capabilities(7)).
             POWERS.set(Powers::SetIdOnly);
-        }
-        if let Some(gid) = self.own_gid {
-            set_file_gid(gid).expect("cannot return to the server's group");
         }
     }
 }

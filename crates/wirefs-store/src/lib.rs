@@ -4,38 +4,62 @@
 //! [`Context`]. Every call is synchronous. With [`Patience::Inline`] it either finishes without
 //! waiting for a disk, or fails with [`Error::WouldBlock`] before it has changed anything.
 //!
+//! Each layer uses only those below it:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `api` | The list of calls |
+//! | `calls`, `data` | One function for each call, on names and attributes or on data |
+//! | `steps` | What calls share: opening, rights, and the part that changes something |
+//! | `store`, `context` | What all threads share, and what one call is given |
+//! | `open`, `listings`, `exclusive` | What is kept between calls |
+//! | `files`, `streams` | Exports, volumes and handles; patterns of reading and writing |
+//! | The rest | Values, credentials, clocks and the state folder |
+//!
 //! A part of wirefs with no stable interface: programs use `wirefs-client`.
 
+mod alarm;
+mod api;
 mod attributes;
 mod calls;
 mod changes;
+mod clock;
 mod context;
+mod data;
+mod entries;
 mod error;
+mod exclusive;
 mod files;
 mod identity;
+mod listings;
 mod open;
+mod rights;
 mod state;
+mod status;
+mod steps;
 mod store;
+mod streams;
 
 pub use rustix::io::Errno;
 pub use wirefs_sys::Patience;
 
-pub use attributes::{Attributes, Change, Kind, NewAttributes, SetTime, Time};
+pub use attributes::{Attributes, Change, FileId, Kind, NewAttributes, SetTime, Stability, Time};
 pub use calls::create::{CreateMode, Created, Linked, Special};
-pub use calls::inspect::{Access, Limits, Space};
+pub use calls::inspect::Space;
 pub use calls::list::{Entry, Listed};
 pub use calls::locks::{Conflict, LockFile, LockKind};
 pub use calls::lookup::Found;
-pub use calls::ranges::{Seek, Sought, Span};
-pub use calls::read::{Read, Resident};
 pub use calls::remove::Renamed;
-pub use calls::write::{Committed, Stability, Written};
 pub use calls::xattrs::XattrMode;
 pub use context::{Context, Options};
+pub use data::ranges::{Seek, Sought, Span};
+pub use data::read::{Read, Resident};
+pub use data::write::{Committed, Written};
 pub use error::{Error, Result, SetupError};
-pub use files::export::{Export, ExportId};
-pub use files::handle::Handle;
+pub use files::export::Export;
+pub use files::handle::{ExportId, Handle};
+pub use files::volume::Limits;
 pub use identity::Identity;
-pub use open::cache::Cache;
-pub use open::nodes::Hold;
-pub use store::Store;
+pub use open::table::Hold;
+pub use rights::Access;
+pub use store::{Cache, Store};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::rand::{GetRandomFlags, getrandom};
 use siphasher::sip::SipHasher24;
 
-use crate::SetupError;
+use crate::error::SetupError;
 
 /// The `identity` file is this line, then 16 bytes of key and 16 of server id.
 const IDENTITY_HEADER: &[u8] = b"wirefs identity 1\n";
@@ -32,6 +32,7 @@ pub(crate) enum Purpose {
     Volume = 4,
     KernelHandle = 5,
     Cookie = 6,
+    CreateVerifier = 7,
 }
 
 impl Key {

@@ -94,7 +94,7 @@ impl Grant {
         patience: Patience,
     ) -> Context<'a> {
         let Self { writable, sync, crossmnt, .. } = *self;
-        let options = wirefs_store::Options { writable, sync, crossmnt };
+        let options = wirefs_store::Options { writable, sync, crossmnt, ..Default::default() };
         Context { cache, export: &self.export, identity: &self.identity, options, patience }
     }
 }
@@ -103,6 +103,8 @@ impl Grant {
 pub(crate) enum Denied {
     /// The name service must be asked, which only a worker may do.
     WouldBlock,
+    /// The export's disk, or the name service, may answer later.
+    Unavailable,
     UnknownExport,
     NotAllowed,
     InsecurePort,
@@ -222,6 +224,7 @@ impl Access {
                 return Ok(entry);
             }
             Admission::Admitted(_) => (Reason::InsecurePort, Denied::InsecurePort),
+            Admission::Undecided(_) => (Reason::NotAllowed, Denied::Unavailable),
             _ => (Reason::NotAllowed, Denied::NotAllowed),
         };
         self.refusals

@@ -201,8 +201,8 @@ fn an_old_answer_is_renewed_and_stands_in_while_the_name_service_is_down() {
 #[test]
 fn a_name_service_that_is_down_never_grants_more() {
     for (exports, expected) in [
-        ("/a gpu1.lab(ro) *(rw)", Err(Denied::NotAllowed)),
-        ("/a @farm(ro) *(rw)", Err(Denied::NotAllowed)),
+        ("/a gpu1.lab(ro) *(rw)", Err(Denied::Unavailable)),
+        ("/a @farm(ro) *(rw)", Err(Denied::Unavailable)),
         ("/a gpu1.lab(rw) *(ro)", Ok(false)),
     ] {
         let mut site = Site::new(exports);

@@ -1,61 +1,21 @@
 //! Between the store's values and NFSv3's.
 
-use wirefs_proto::nfs3::{self, Device, FileType, PostOp, SetAttributes, Status, Wcc};
-use wirefs_store::{Attributes, Errno, Error, Kind, NewAttributes, SetTime, Time};
+use wirefs_proto::nfs3::{self, Device, FileType, PostOp, SetAttributes, Wcc};
+use wirefs_store::{Attributes, Change, Error, Kind, NewAttributes, SetTime, Time};
 
 use super::Stop;
 use crate::access::Denied;
+use crate::status::Statuses;
 
 impl From<Denied> for Stop {
     fn from(denied: Denied) -> Self {
-        Self::Status(match denied {
-            Denied::WouldBlock => return Self::Park { brief: false },
-            Denied::UnknownExport => Status::Stale,
-            Denied::NotAllowed => Status::Access,
-            Denied::InsecurePort => Status::Perm,
-        })
+        Statuses::of_denial(denied).map_or(Self::Park { brief: false }, |it| Self::Status(it.v3))
     }
 }
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self::Status(match error {
-            Error::WouldBlock => return Self::Park { brief: false },
-            Error::Stale => Status::Stale,
-            Error::BadHandle => Status::BadHandle,
-            Error::NotDirectory(_) => Status::NotDir,
-            Error::NotRegular(Kind::Directory) => Status::IsDir,
-            Error::NotRegular(_) => Status::Inval,
-            Error::Os(errno) => status(errno),
-        })
-    }
-}
-
-fn status(errno: Errno) -> Status {
-    match errno {
-        Errno::PERM => Status::Perm,
-        Errno::NOENT => Status::NoEnt,
-        Errno::NXIO => Status::Nxio,
-        // RFC 1813 §3.2: a name that the server cannot take is ACCES.
-        Errno::ACCESS | Errno::ILSEQ => Status::Access,
-        Errno::EXIST => Status::Exist,
-        Errno::XDEV => Status::Xdev,
-        Errno::NODEV => Status::NoDev,
-        Errno::NOTDIR => Status::NotDir,
-        Errno::ISDIR => Status::IsDir,
-        Errno::INVAL => Status::Inval,
-        Errno::FBIG | Errno::TOOBIG => Status::Fbig,
-        Errno::NOSPC => Status::NoSpc,
-        Errno::ROFS => Status::Rofs,
-        Errno::MLINK => Status::Mlink,
-        Errno::NAMETOOLONG => Status::NameTooLong,
-        Errno::NOTEMPTY => Status::NotEmpty,
-        Errno::DQUOT => Status::Dquot,
-        Errno::STALE => Status::Stale,
-        Errno::CANCELED => Status::NotSync,
-        Errno::OPNOTSUPP => Status::NotSupp,
-        Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN => Status::Jukebox,
-        _ => Status::Io,
+        Statuses::of_error(error).map_or(Self::Park { brief: false }, |it| Self::Status(it.v3))
     }
 }
 
@@ -99,10 +59,15 @@ pub(super) fn post_op(attributes: &Attributes) -> PostOp {
     Some(wire_attributes(attributes))
 }
 
-/// Attributes from before a change would tell the client that nobody else changed the object in
-/// between (RFC 1813 §2.6), which a server in user space cannot know.
 pub(super) fn wcc(after: &Attributes) -> Wcc {
     Wcc { before: None, after: post_op(after) }
+}
+
+/// Attributes from before a change tell the client that nobody else changed the object in between
+/// (RFC 1813 §2.6).
+pub(super) fn wcc_of(Change { before, after, atomic }: &Change) -> Wcc {
+    let (mtime, ctime) = (wire_time(before.modified), wire_time(before.changed));
+    Wcc { before: atomic.then_some(nfs3::Before { size: before.size, mtime, ctime }), ..wcc(after) }
 }
 
 pub(super) fn new_attributes(wire: &SetAttributes) -> NewAttributes {

@@ -4,7 +4,7 @@ use wirefs_proto::nfs3::{self, AccessArgs, AccessOk, FsinfoOk, FsstatOk, Pathcon
 use wirefs_sys::buffer::{MAX_PAYLOAD_BYTES, PAGE_BYTES};
 use wirefs_transport::server::Reply;
 
-use super::convert::{new_attributes, post_op, store_time, wcc, wire_attributes};
+use super::convert::{new_attributes, post_op, store_time, wcc_of, wire_attributes};
 use super::listing::LISTING_BYTES_LIMIT;
 use super::{Done, arguments, enter, succeed};
 use crate::access_bits;
@@ -21,7 +21,7 @@ pub(super) fn setattr(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     let (store, file) = enter(request, object)?;
     let change =
         store.set_attributes(&file, &new_attributes(&attributes), guard.map(store_time))?;
-    succeed(reply, wcc(&change.after))
+    succeed(reply, wcc_of(&change))
 }
 
 pub(super) fn access(request: &mut Request<'_>, reply: &mut Reply) -> Done {

@@ -9,7 +9,7 @@ use wirefs_store::{
 };
 use wirefs_transport::server::Reply;
 
-use super::convert::{new_attributes, post_op, wcc};
+use super::convert::{new_attributes, post_op, wcc_of};
 use super::{Done, Stop, arguments, enter, handle, succeed};
 use crate::request::Request;
 
@@ -98,7 +98,7 @@ fn new_name(name: &[u8]) -> Result<&[u8], Stop> {
 
 fn succeed_created(reply: &mut Reply, created: &Created) -> Done {
     let object = Some(nfs3::Handle(created.handle.as_bytes()));
-    let (attributes, directory) = (post_op(&created.attributes), wcc(&created.folder.after));
+    let (attributes, directory) = (post_op(&created.attributes), wcc_of(&created.folder));
     succeed(reply, CreateOk { object, attributes, directory })
 }
 
@@ -113,22 +113,19 @@ pub(super) fn rmdir(request: &mut Request<'_>, reply: &mut Reply) -> Done {
 fn unlink(request: &mut Request<'_>, reply: &mut Reply, is_directory: bool) -> Done {
     let Place { directory, name } = arguments(request)?;
     let (store, folder) = enter(request, directory)?;
-    succeed(reply, wcc(&store.remove(&folder, name, Some(is_directory))?.after))
+    succeed(reply, wcc_of(&store.remove(&folder, name, Some(is_directory))?))
 }
 
 pub(super) fn rename(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     let RenameArgs { from, to } = arguments(request)?;
     let (store, from_folder) = enter(request, from.directory)?;
     let renamed = store.rename(&from_folder, from.name, &handle(to.directory)?, to.name)?;
-    succeed(reply, RenameWcc { from: wcc(&renamed.from.after), to: wcc(&renamed.to.after) })
+    succeed(reply, RenameWcc { from: wcc_of(&renamed.from), to: wcc_of(&renamed.to) })
 }
 
 pub(super) fn link(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     let LinkArgs { file, place } = arguments(request)?;
     let (store, folder) = enter(request, place.directory)?;
     let linked = store.link(&handle(file)?, &folder, new_name(place.name)?)?;
-    succeed(
-        reply,
-        LinkWcc { file: post_op(&linked.attributes), directory: wcc(&linked.folder.after) },
-    )
+    succeed(reply, LinkWcc { file: post_op(&linked.attributes), directory: wcc_of(&linked.folder) })
 }

@@ -42,7 +42,7 @@ pub fn readable(asked: Bitmap, minor_version: u32) -> Result<Bitmap> {
 
 /// Others may use the folder at the same time, so no change is atomic.
 pub fn change_info(change: &store::Change) -> ChangeInfo {
-    ChangeInfo { atomic: false, before: change.before.change, after: change.after.change }
+    ChangeInfo { atomic: change.atomic, before: change.before.change, after: change.after.change }
 }
 
 /// What holds for a whole file system. Each part is fetched only if it is wanted.
@@ -123,6 +123,7 @@ impl Facts {
             size: 0,
             used: 0,
             device: (0, 0),
+            host_device: 0,
             fsid: 0,
             fileid: folder.fileid(),
             accessed: time,

@@ -4,18 +4,25 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::path::DecInt;
 
-use super::modify::check_values;
-use crate::attributes::{SET_ID, stat, stat_at};
-use crate::files::identify::Sighting;
+use super::inspect::check_open;
+use super::lookup::{Found, in_folder, look_in};
+use super::modify::{apply, check_values, set_attributes, timestamps};
+use crate::attributes::{Attributes, Change, Kind, NewAttributes, SET_ID, SetTime};
+use crate::clock::file_time;
+use crate::context::Context;
+use crate::error::{Error, OsResult, Result};
+use crate::exclusive::as_times;
+use crate::files::handle::Handle;
+use crate::files::identify::{Reached, identify_new, record_new_name};
 use crate::files::name::Name;
-use crate::open::descriptor::path_through_proc;
-use crate::open::node::Node;
-use crate::{
-    Attributes, Change, Context, Errno, Error, Found, Handle, Kind, NewAttributes, Result, SetTime,
-    Stability, Time,
-};
+use crate::files::proc::path_through_proc;
+use crate::open::file::OpenFile;
+use crate::status::{stat_at, stat_with_mount};
+use crate::steps::mutation::{Mutation, Needs, folder_to_change, make_stable, mutate};
+use crate::steps::{opening, permission};
 
 /// How often a name is tried that exists when we create it and is gone when we look.
 const MAX_CREATE_TRIES: usize = 16;
@@ -27,8 +34,7 @@ pub enum CreateMode {
     Unchecked,
     /// Fail.
     Guarded,
-    /// Fail, unless this is a retry with the same verifier. That lives in the file's atime and
-    /// mtime until the client sets them (RFC 8881 §18.16.3).
+    /// Fail, unless this is a retry with the same verifier (RFC 8881 §18.16.3).
     Exclusive([u8; 8]),
 }
 
@@ -50,6 +56,8 @@ pub struct Created {
     /// Its change counter moves if and only if `created`.
     pub folder: Change,
     pub created: bool,
+    /// Whether atime and mtime hold an exclusive create's verifier until the client sets them.
+    pub verifier_in_times: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,101 +68,57 @@ pub struct Linked {
 
 /// A name about to be added.
 struct Addition<'a> {
-    folder: &'a Node,
-    before: Attributes,
+    cx: &'a Context<'a>,
+    folder: &'a OpenFile,
     name: Name,
     new: NewAttributes,
+    verifier: Option<[u8; 8]>,
 }
 
-impl Context<'_> {
-    /// Makes a regular file.
-    pub fn create(
-        &self,
-        folder: &Handle,
-        name: &[u8],
-        mode: CreateMode,
-        new: &NewAttributes,
-    ) -> Result<Created> {
-        let folder = match self.folder_to_change(folder) {
-            Err(Error::Os(Errno::ROFS)) => self.folder(folder)?,
-            folder => folder?,
-        };
-        let mut addition = self.prepare(&folder, name, new)?;
-        if let CreateMode::Exclusive(verifier) = mode {
-            let [accessed, modified] = times_for(verifier).map(|time| Some(SetTime::To(time)));
-            addition.new = NewAttributes { accessed, modified, ..addition.new };
-        }
-        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-        let permissions = initial_mode(&addition, 0o600);
-        for _ in 0..MAX_CREATE_TRIES {
-            let made = self.check_writable().and_then(|()| {
-                let _acting = self.act_as_caller()?;
-                Ok(fs::openat(&folder, addition.name.text(), flags, permissions)?)
-            });
-            let refusal = match made {
-                Ok(file) => return self.finish_addition(&addition, file, true),
-                Err(error @ Error::Os(Errno::EXIST | Errno::ROFS)) => error,
-                Err(error) => return Err(error),
-            };
-            match self.look_in(&folder, &addition.name) {
-                Ok(found) => return self.meet_existing(&addition, found, mode),
-                // Removed in between.
-                Err(Error::Os(Errno::NOENT)) if refusal == Error::Os(Errno::EXIST) => {}
-                Err(Error::Os(Errno::NOENT)) => return Err(refusal),
-                Err(error) => return Err(error),
-            }
-        }
-        Err(Errno::EXIST.into())
+pub(crate) fn create(
+    cx: &Context<'_>,
+    folder: &Handle,
+    name: &[u8],
+    mode: CreateMode,
+    new: &NewAttributes,
+) -> Result<Created> {
+    let folder = match folder_to_change(cx, folder) {
+        Err(Error::Os(Errno::ROFS)) => opening::folder(cx, folder)?,
+        folder => folder?,
+    };
+    let mut addition = Addition::new(cx, &folder, name, new)?;
+    if let CreateMode::Exclusive(verifier) = mode {
+        addition.verifier = Some(verifier);
+        (addition.new.accessed, addition.new.modified) = (None, None);
     }
-
-    fn meet_existing(
-        &self,
-        addition: &Addition<'_>,
-        found: Found,
-        mode: CreateMode,
-    ) -> Result<Created> {
-        let Found { handle, mut attributes } = found;
-        let before = addition.before;
-        match mode {
-            CreateMode::Unchecked if attributes.kind != Kind::Regular => {
-                Err(Error::NotRegular(attributes.kind))
-            }
-            CreateMode::Unchecked => {
-                if addition.new.size == Some(0) {
-                    self.check_open(&handle, false, true)?;
-                    let empty = NewAttributes { size: Some(0), ..NewAttributes::default() };
-                    attributes = self.set_attributes(&handle, &empty, None)?.after;
-                }
-                let folder = Change { before, after: before };
-                Ok(Created { handle, attributes, folder, created: false })
-            }
-            CreateMode::Exclusive(verifier)
-                if (attributes.kind, attributes.size) == (Kind::Regular, 0)
-                    && [attributes.accessed, attributes.modified] == times_for(verifier) =>
-            {
-                // The first try may have ended before its sync.
-                self.check_writable()?;
-                let node = self.node(&handle)?;
-                self.sync(&node, Stability::File)?;
-                let folder = self.finish_change(addition.folder, before)?;
-                Ok(Created { handle, attributes, folder, created: true })
-            }
-            _ => Err(Errno::EXIST.into()),
+    let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
+    for _ in 0..MAX_CREATE_TRIES {
+        let made = permission::check_writable(cx).and_then(|()| {
+            addition.run(0o600, |mode| fs::openat(&folder, addition.name.text(), flags, mode))
+        });
+        let Err(refusal @ Error::Os(Errno::EXIST | Errno::ROFS)) = made else { return made };
+        match look_in(cx, &folder, &addition.name) {
+            Ok(found) => return addition.meet_existing(found, mode),
+            // Removed in between.
+            Err(Error::Os(Errno::NOENT)) if refusal == Error::Os(Errno::EXIST) => {}
+            Err(Error::Os(Errno::NOENT)) => return Err(refusal),
+            Err(error) => return Err(error),
         }
     }
+    Err(Error::Unavailable)
+}
 
-    /// Makes a folder, a symbolic link or a special file.
-    pub fn make(
-        &self,
-        folder: &Handle,
-        name: &[u8],
-        what: Special<'_>,
-        new: &NewAttributes,
-    ) -> Result<Created> {
-        let folder = self.folder_to_change(folder)?;
-        let addition = self.prepare(&folder, name, &NewAttributes { size: None, ..*new })?;
-        let name = addition.name.text();
-        let mode = initial_mode(&addition, if what == Special::Directory { 0o700 } else { 0o600 });
+pub(crate) fn make(
+    cx: &Context<'_>,
+    folder: &Handle,
+    name: &[u8],
+    what: Special<'_>,
+    new: &NewAttributes,
+) -> Result<Created> {
+    let folder = folder_to_change(cx, folder)?;
+    let addition = Addition::new(cx, &folder, name, &NewAttributes { size: None, ..*new })?;
+    let name = addition.name.text();
+    addition.run(if what == Special::Directory { 0o700 } else { 0o600 }, |mode| {
         let make_node = |kind, major: u32, minor: u32| {
             // The kernel's device numbers have 12 and 20 bits, and it would cut longer ones.
             if major >> 12 != 0 || minor >> 20 != 0 {
@@ -162,7 +126,6 @@ impl Context<'_> {
             }
             fs::mknodat(&folder, name, kind, mode, fs::makedev(major, minor))
         };
-        let acting = self.act_as_caller()?;
         match what {
             Special::Directory => fs::mkdirat(&folder, name, mode),
             Special::Symlink([]) => Err(Errno::INVAL),
@@ -172,121 +135,194 @@ impl Context<'_> {
             Special::Socket => make_node(FileType::Socket, 0, 0),
             Special::Fifo => make_node(FileType::Fifo, 0, 0),
         }?;
-        let file = addition.name.open_in(&folder)?;
-        drop(acting);
-        self.finish_addition(&addition, file, false)
-    }
+        addition.name.open_in(&folder)
+    })
+}
 
-    fn prepare<'n>(
-        &self,
-        folder: &'n Node,
+impl<'a> Addition<'a> {
+    fn new(
+        cx: &'a Context<'a>,
+        folder: &'a OpenFile,
         name: &[u8],
         new: &NewAttributes,
-    ) -> Result<Addition<'n>> {
+    ) -> Result<Self> {
         let name = Name::new(name)?;
         check_values(new)?;
-        self.leave_loop_to_keep_set_id(new.mode.unwrap_or(0))?;
-        self.make_room()?;
+        opening::make_room(cx, &folder.handle)?;
         let mut new = *new;
         // As with the kernel's server, only root chooses who owns a new file.
-        if self.store().user.uid_for(self.identity) != 0 {
+        if cx.store().user.effective(cx.identity).uid() != 0 {
             (new.uid, new.gid) = (None, None);
         }
-        Ok(Addition { folder, before: self.describe(folder)?, name, new })
+        Ok(Self { cx, folder, name, new, verifier: None })
     }
 
-    fn finish_addition(
+    /// `make` is given the mode. It opens a regular file for reading and writing, and any other as `O_PATH`.
+    fn run(
         &self,
-        addition: &Addition<'_>,
-        file: OwnedFd,
-        writable: bool,
+        default_mode: u32,
+        make: impl FnOnce(Mode) -> OsResult<OwnedFd>,
     ) -> Result<Created> {
-        // The name exists now, so the call must not be given up and made again.
-        let this = Context { patience: crate::Patience::MayWait, ..*self };
-        let Addition { folder, before, ref name, new } = *addition;
-        this.note_change(folder);
-        let (volume, status) = (Arc::clone(&folder.volume), stat(&file)?);
-        if !volume.place.holds(&status) {
-            return Err(Error::Stale);
-        }
-        let (at, entry) = ((file.as_fd(), c""), Some((before.fileid, name.text().to_bytes())));
-        let handle = this.identify_new(Sighting { volume: &volume, status: &status, at, entry })?;
-        let node = Node::new(this.store(), handle, volume, file);
-        let node = this.keep(if writable { node.writing_through_anchor() } else { node })?;
-        this.note_change(&node);
+        let needs =
+            Needs { is_set_id: self.new.mode.unwrap_or(0) & SET_ID != 0, ..Needs::default() };
+        mutate(self.cx, self.folder, needs, |mutation| {
+            let mode = self.initial_mode(default_mode);
+            let locked = mutation.lock_folder(self.folder)?;
+            let made = mutation.as_caller(|| {
+                let made = make(mode)?;
+                if let Some(verifier) = self.verifier {
+                    let atime = self.cx.store().create_verifiers.atime(verifier, file_time());
+                    // Whether the file system kept it shows in the status.
+                    let _ = fs::futimens(&made, &timestamps([Some(SetTime::To(atime)), None]));
+                }
+                Ok(made)
+            })?;
+            self.finish(mutation, made, locked.changed(1)?)
+        })
+    }
 
-        let mut attributes = this.attributes_of(&node.volume, &status);
+    fn initial_mode(&self, default: u32) -> Mode {
+        const DEFAULT_ACL: &std::ffi::CStr = c"system.posix_acl_default";
+        let (mut mode, masked) =
+            (self.new.mode.unwrap_or(default) & 0o7777, self.new.umask & 0o777);
+        let has_default_acl = || match self.folder.opened_at_all() {
+            Some(folder) => fs::fgetxattr(folder, DEFAULT_ACL, &mut [0_u8; 0]).is_ok(),
+            None => {
+                fs::getxattr(path_through_proc(self.folder), DEFAULT_ACL, &mut [0_u8; 0]).is_ok()
+            }
+        };
+        if mode & masked != 0 && !has_default_acl() {
+            mode &= !masked;
+        }
+        Mode::from_raw_mode(mode)
+    }
+
+    fn finish(&self, mutation: &Mutation<'_>, made: OwnedFd, folder: Change) -> OsResult<Created> {
+        let (cx, new, store) = (self.cx, self.new, self.cx.store());
+        let (volume, status) = (Arc::clone(&self.folder.volume), stat_with_mount(&made)?);
+        if !volume.mount.holds(&status) {
+            return Err(Errno::STALE);
+        }
+        let reached = Reached {
+            at: (made.as_fd(), c""),
+            ..in_folder(self.folder, self.name.text(), &status)
+        };
+        let handle = identify_new(&cx.resolver(), reached)?;
+        let is_open = handle.kind() == Kind::Regular;
+        let file = store.open.keep(cx.export, (handle, volume), (made, is_open))?;
+        mutation.note_change(&file);
+
+        let mut attributes = opening::attributes_of(cx, &file.volume, &status);
         let changes_owner = new.uid.is_some() || new.gid.is_some();
-        let rest = NewAttributes {
+        let mut rest = NewAttributes {
             // A change of owner clears the set-ID bits that the file was made with.
             mode: Some(attributes.mode).filter(|mode| changes_owner && mode & SET_ID != 0),
             umask: 0,
             size: new.size.filter(|size| *size != 0),
             ..new
         };
+        self.verifier.inspect(|verifier| store.create_verifiers.remember(&handle, *verifier));
+        let unkept =
+            self.verifier.filter(|it| !store.create_verifiers.is_in_atime(*it, &attributes));
+        if let Some(verifier) = unkept {
+            [rest.accessed, rest.modified] = as_times(verifier).map(|time| Some(SetTime::To(time)));
+        }
         let untouched = rest == NewAttributes::default();
         if !untouched {
-            this.apply(&node, &attributes, &rest)?;
-            this.note_change(&node);
-            attributes = this.describe(&node)?;
+            apply(mutation, &store.catalog.proc, &file, &attributes, &rest)?;
+            mutation.note_change(&file);
+            attributes = mutation.describe(&file)?;
         }
-        let can_be_synced = matches!(handle.kind(), Kind::Regular | Kind::Directory);
-        if can_be_synced || !untouched {
-            this.sync(&node, Stability::File)?;
-        }
-        if !(writable && node.volume.traits.syncs_name_with_file) {
-            this.sync(folder, Stability::File)?;
-        }
-        let folder = Change { before, after: this.describe(folder)? };
-        Ok(Created { handle, attributes, folder, created: true })
+        self.sync(mutation, &file, untouched)?;
+        Ok(Created {
+            handle,
+            attributes,
+            folder,
+            created: true,
+            verifier_in_times: unkept.is_some(),
+        })
     }
 
-    /// Gives a file one more name.
-    pub fn link(&self, file: &Handle, folder: &Handle, name: &[u8]) -> Result<Linked> {
-        if file.fsid() != folder.fsid() {
-            return Err(Errno::XDEV.into());
+    /// One sync does for both the file and its name, where the file system promises that.
+    fn sync(&self, mutation: &Mutation<'_>, file: &OpenFile, untouched: bool) -> OsResult<()> {
+        let (traits, kind) = (&file.volume.traits, file.handle.kind());
+        let name_covers_file = untouched
+            && kind != Kind::Regular
+            && (kind != Kind::Directory || traits.has_ordered_journal);
+        if !name_covers_file {
+            mutation.sync(file)?;
         }
-        let node = self.node(file)?;
-        let folder = self.folder_to_change(folder)?;
-        if file.kind() == Kind::Directory {
-            return Err(Error::NotRegular(Kind::Directory));
+        if name_covers_file || !traits.syncs_name_with_file {
+            mutation.sync(self.folder)?;
         }
-        let name = Name::new(name)?;
-        self.describe(&node)?;
-        let before = self.describe(&folder)?;
-        {
-            let _acting = self.act_as_caller()?;
-            let (from, number) = (self.store().descriptors.folder(), DecInt::from_fd(&node));
-            fs::linkat(from, number, &folder, name.text(), AtFlags::SYMLINK_FOLLOW)?;
+        Ok(())
+    }
+
+    fn meet_existing(&self, found: Found, mode: CreateMode) -> Result<Created> {
+        let (cx, Found { handle, mut attributes }) = (self.cx, found);
+        let (before, verifiers) =
+            (opening::describe(cx, self.folder)?, &cx.store().create_verifiers);
+        match mode {
+            CreateMode::Unchecked if attributes.kind != Kind::Regular => {
+                Err(Error::NotRegular(attributes.kind))
+            }
+            CreateMode::Unchecked => {
+                if self.new.size == Some(0) {
+                    check_open(cx, &handle, false, true)?;
+                    let empty = NewAttributes { size: Some(0), ..NewAttributes::default() };
+                    attributes = set_attributes(cx, &handle, &empty, None)?.after;
+                }
+                let folder = Change::none(before);
+                Ok(Created { handle, attributes, folder, created: false, verifier_in_times: false })
+            }
+            CreateMode::Exclusive(verifier) if verifiers.made(verifier, &handle, &attributes) => {
+                // The first try may have ended before its sync.
+                permission::check_writable(cx)?;
+                let file = opening::file(cx, &handle)?;
+                let folder = make_stable(cx, &file, |mutation| {
+                    mutation.sync(&file)?;
+                    mutation.finish(self.folder, before)
+                })?;
+                let verifier_in_times = !verifiers.is_in_atime(verifier, &attributes);
+                Ok(Created { handle, attributes, folder, created: true, verifier_in_times })
+            }
+            _ => Err(Errno::EXIST.into()),
         }
-        self.note_change(&node);
-        if !node.volume.traits.opens_by_handle {
+    }
+}
+
+pub(crate) fn link(
+    cx: &Context<'_>,
+    handle: &Handle,
+    folder: &Handle,
+    name: &[u8],
+) -> Result<Linked> {
+    if handle.fsid() != folder.fsid() {
+        return Err(Errno::XDEV.into());
+    }
+    let file = opening::file(cx, handle)?;
+    let folder = folder_to_change(cx, folder)?;
+    if handle.kind() == Kind::Directory {
+        return Err(Error::NotRegular(Kind::Directory));
+    }
+    let (name, resolver) = (Name::new(name)?, cx.resolver());
+    opening::status(cx, &file, &file)?;
+    mutate(cx, &file, Needs::default(), |mutation| {
+        let locked = mutation.lock_folder(&folder)?;
+        let (proc, number) = (&resolver.catalog.proc, DecInt::from_fd(&file));
+        mutation.as_caller(|| {
+            fs::linkat(proc, number, &folder, name.text(), AtFlags::SYMLINK_FOLLOW)
+        })?;
+        mutation.note_change(&file);
+        let change = locked.changed(1)?;
+        if resolver.records_names(&file.volume) {
             // FUSE may cache the link count under each name. And of the two names, the old one is
             // the more likely to go.
-            let status = stat_at(&node, c"", AtFlags::STATX_FORCE_SYNC)?;
-            self.record_new_name(Sighting::in_folder(&folder, name.text(), &status));
+            let status = stat_at(&file, c"", AtFlags::STATX_FORCE_SYNC)?;
+            record_new_name(&resolver, in_folder(&folder, name.text(), &status));
         }
         // The link count reaches the disk with the name.
-        let folder = self.finish_change(&folder, before)?;
-        Ok(Linked { attributes: self.describe(&node)?, folder })
-    }
-}
-
-/// Without the top bits, which some file systems would not keep.
-fn times_for(verifier: [u8; 8]) -> [Time; 2] {
-    let both = u64::from_be_bytes(verifier);
-    [both >> 32, both].map(|half| Time { seconds: (half & 0x7fff_ffff) as i64, nanoseconds: 0 })
-}
-
-fn initial_mode(addition: &Addition<'_>, default: u32) -> Mode {
-    let NewAttributes { mode, umask, .. } = addition.new;
-    let (mut mode, masked) = (mode.unwrap_or(default) & 0o7777, umask & 0o777);
-    let has_default_acl = || {
-        let folder = path_through_proc(addition.folder);
-        fs::getxattr(folder, c"system.posix_acl_default", &mut [0_u8; 0]).is_ok()
-    };
-    if mode & masked != 0 && !has_default_acl() {
-        mode &= !masked;
-    }
-    Mode::from_raw_mode(mode)
+        mutation.sync(&folder)?;
+        Ok(Linked { attributes: mutation.describe(&file)?, folder: change })
+    })
 }

@@ -4,12 +4,16 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 use rustix::process::FlockType;
 use wirefs_sys::files::{RangeLock, find_conflicting_lock, set_lock};
 
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::files::handle::Handle;
 use crate::files::traits::Medium;
 use crate::open::descriptor::Descriptor;
-use crate::{Context, Errno, Error, Handle, Result};
+use crate::steps::opening;
 
 /// How often a lock is tried whose obstacle is gone by the time we ask what it is.
 const MAX_TRIES: usize = 8;
@@ -38,25 +42,21 @@ pub struct LockFile {
     may_wait: bool,
 }
 
-impl Context<'_> {
-    /// Opens a descriptor to hold locks on. The caller has already checked the right to open the
-    /// file. Fails with `NOLCK` once such descriptors fill a quarter of `RLIMIT_NOFILE`.
-    pub fn lock_file(&self, file: &Handle) -> Result<LockFile> {
-        let node = self.regular(file)?;
-        self.leave_loop_if(node.medium() != Medium::Memory)?;
-        let share = &self.store().descriptors.locking;
-        if share.is_full() {
-            return Err(Errno::NOLCK.into());
-        }
-        let file = match self.open_as_server(&node, OFlags::RDWR) {
-            // Enough for shared locks.
-            Err(Error::Os(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY)) => {
-                self.open_as_server(&node, OFlags::RDONLY)
-            }
-            opened => opened,
-        }?;
-        Ok(LockFile { file: share.count(file), may_wait: node.medium() == Medium::Remote })
+pub(crate) fn lock_file(cx: &Context<'_>, file: &Handle) -> Result<LockFile> {
+    let file = opening::regular(cx, file)?;
+    cx.leave_loop_if(file.medium() != Medium::Memory)?;
+    let allowance = &cx.store().open.descriptors.locking;
+    if allowance.is_full() {
+        return Err(Errno::NOLCK.into());
     }
+    let opened = match opening::open_as_server(cx, &file, OFlags::RDWR) {
+        // Enough for shared locks.
+        Err(Error::Os(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY)) => {
+            opening::open_as_server(cx, &file, OFlags::RDONLY)
+        }
+        opened => opened,
+    }?;
+    Ok(LockFile { file: allowance.count(opened), may_wait: file.medium() == Medium::Remote })
 }
 
 impl LockFile {

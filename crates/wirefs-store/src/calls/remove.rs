@@ -1,15 +1,23 @@
 //! Removing and renaming.
 
-use rustix::fs::{self, AtFlags, Statx};
+use rustix::fs::{self, AtFlags};
+use rustix::io::Errno;
 
-use crate::attributes::{has_other_names, stat, stat_at};
-use crate::context::MAX_INLINE_BYTES;
-use crate::files::identify::Sighting;
+use super::lookup::in_folder;
+use crate::attributes::{Change, Kind};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::files::handle::Handle;
+use crate::files::identify::{identify, record_gone, record_new_name};
 use crate::files::name::Name;
+use crate::files::names::Row;
 use crate::files::traits::Medium;
-use crate::open::cache::NodeRef;
-use crate::open::node::{Direction, Node};
-use crate::{Change, Context, Errno, Error, Handle, Kind, Result};
+use crate::listings::cookie_of;
+use crate::open::file::{Direction, OpenFile};
+use crate::open::thread_files::FileRef;
+use crate::status::{Status, stat, stat_at};
+use crate::steps::mutation::{MAX_INLINE_BYTES, Needs, folder_to_change, mutate};
+use crate::steps::opening;
 
 /// The folder that a name left, and the one that it entered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,136 +26,159 @@ pub struct Renamed {
     pub to: Change,
 }
 
-/// A file that is about to lose a name.
-struct Loser {
-    status: Statx,
-    /// `None` for a mount point, which the kernel will refuse to remove.
-    handle: Option<Handle>,
-    /// Keeps a held file open across its removal.
-    kept: Option<NodeRef>,
+pub(crate) fn remove(
+    cx: &Context<'_>,
+    folder: &Handle,
+    name: &[u8],
+    directory: Option<bool>,
+) -> Result<Change> {
+    let folder = folder_to_change(cx, folder)?;
+    let name = Name::new(name)?;
+    let victim = Victim::prepare(cx, &folder, &name)?;
+    let is_folder = directory.unwrap_or(victim.status.kind() == Kind::Directory);
+    let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+    mutate(cx, &folder, Needs::default(), |mutation| {
+        let locked = mutation.lock_folder(&folder)?;
+        mutation.as_caller(|| match fs::unlinkat(&folder, name.text(), flags) {
+            Err(Errno::EXIST) => Err(Errno::NOTEMPTY),
+            outcome => outcome,
+        })?;
+        let change = locked.changed(1);
+        victim.finish(cx, &folder);
+        note_unlisted(cx, &folder, &name);
+        mutation.sync(&folder)?;
+        change
+    })
 }
 
-impl Context<'_> {
-    /// `directory` says whether the name must be a folder, must not be one, or may be either.
-    pub fn remove(&self, folder: &Handle, name: &[u8], directory: Option<bool>) -> Result<Change> {
-        let folder = self.folder_to_change(folder)?;
-        let name = Name::new(name)?;
-        let before = self.describe(&folder)?;
-        let loser = self.prepare_loss(&folder, &name)?;
-        let is_folder = directory.unwrap_or(Kind::of(&loser.status) == Kind::Directory);
-        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        let acting = self.act_as_caller()?;
-        fs::unlinkat(&folder, name.text(), flags).map_err(|errno| match errno {
-            Errno::EXIST => Errno::NOTEMPTY,
-            other => other,
-        })?;
-        drop(acting);
-        self.finish_loss(&folder, loser);
-        let change = self.finish_change(&folder, before)?;
-        if !folder.volume.traits.stable_positions {
-            self.store().listings.note_removal(
-                &folder.handle,
-                self.cookie_of(name.text()),
-                &change,
-            );
-        }
-        Ok(change)
+pub(crate) fn rename(
+    cx: &Context<'_>,
+    (from, old_name): (&Handle, &[u8]),
+    (to, new_name): (&Handle, &[u8]),
+) -> Result<Renamed> {
+    if from.fsid() != to.fsid() {
+        return Err(Errno::XDEV.into());
     }
-
-    pub fn rename(
-        &self,
-        from: &Handle,
-        from_name: &[u8],
-        to: &Handle,
-        to_name: &[u8],
-    ) -> Result<Renamed> {
-        if from.fsid() != to.fsid() {
-            return Err(Errno::XDEV.into());
-        }
-        let (source, target) = (self.folder_to_change(from)?, self.folder_to_change(to)?);
-        let (old_name, new_name) = (Name::new(from_name)?, Name::new(to_name)?);
-        let (source_before, target_before) = (self.describe(&source)?, self.describe(&target)?);
-        let (moved, _) = self.examine(&source, &old_name)?;
-        let replaced = match self.prepare_loss(&target, &new_name) {
-            Err(Error::Os(Errno::NOENT)) => None,
-            loser => Some(loser?),
-        };
-        let acting = self.act_as_caller()?;
-        fs::renameat(&source, old_name.text(), &target, new_name.text())?;
-        drop(acting);
-        if let Some(replaced) = replaced {
-            // Between two names of one file, a rename does nothing (rename(2)).
-            if replaced.status.stx_ino == moved.stx_ino {
-                let [from, to] =
-                    [source_before, target_before].map(|now| Change { before: now, after: now });
-                return Ok(Renamed { from, to });
+    let (source, target) = (folder_to_change(cx, from)?, folder_to_change(cx, to)?);
+    let (old_name, new_name) = (Name::new(old_name)?, Name::new(new_name)?);
+    let (moved, _) = examine(cx, &source, &old_name)?;
+    let replaced = match Victim::prepare(cx, &target, &new_name) {
+        Err(Error::Os(Errno::NOENT)) => None,
+        victim => Some(victim?),
+    };
+    // Between two names of one file, a rename does nothing (rename(2)).
+    let is_idle = replaced.as_ref().is_some_and(|it| it.status.stx_ino == moved.stx_ino);
+    mutate(cx, &target, Needs::default(), |mutation| {
+        let is_rising = from.fileid() <= to.fileid();
+        let (lower, higher) = if is_rising { (&source, &target) } else { (&target, &source) };
+        let first = mutation.lock_folder(lower)?;
+        let is_across = from.fileid() != to.fileid();
+        let second = is_across.then(|| mutation.lock_folder(higher)).transpose()?;
+        mutation.as_caller(|| fs::renameat(&source, old_name.text(), &target, new_name.text()))?;
+        let names = u64::from(!is_idle);
+        let first = first.changed(if is_across { names } else { 2 * names });
+        let second = second.map_or(first, |second| second.changed(names));
+        if !is_idle {
+            replaced.into_iter().for_each(|victim| victim.finish(cx, &target));
+            cx.store().changes.note(target.volume.file_id(moved.stx_ino));
+            record_new_name(&cx.resolver(), in_folder(&target, new_name.text(), &moved));
+            if old_name.text() != new_name.text() || is_across {
+                note_unlisted(cx, &source, &old_name);
             }
-            self.finish_loss(&target, replaced);
-        }
-        self.store().changes.note((target.volume.place.device, moved.stx_ino));
-        self.record_new_name(Sighting::in_folder(&target, new_name.text(), &moved));
-        if from == to {
-            let change = self.finish_change(&target, target_before)?;
-            return Ok(Renamed { from: change, to: change });
-        }
-        self.note_change(&source);
-        let to = self.finish_change(&target, target_before)?;
-        Ok(Renamed { from: self.finish_change(&source, source_before)?, to })
-    }
-
-    /// A name's status, and its handle unless it is a mount point.
-    fn examine(&self, folder: &Node, name: &Name) -> Result<(Statx, Option<Handle>)> {
-        let status = match stat_at(folder, name.text(), AtFlags::STATX_DONT_SYNC) {
-            Ok(status) => status,
-            // The caller may have no right to learn that, or more rights than the server.
-            Err(_) => {
-                let _acting = self.act_as_caller()?;
-                stat_at(folder, name.text(), AtFlags::STATX_DONT_SYNC)?
+            mutation.sync(&target)?;
+            // A journal has both halves in one transaction.
+            if is_across && !target.volume.traits.has_ordered_journal {
+                mutation.sync(&source)?;
             }
-        };
-        let mut seen = Sighting::in_folder(folder, name.text(), &status);
-        // This name is about to go, so the table had better keep another.
-        seen.entry.take_if(|_| has_other_names(&status));
-        let handle = folder.volume.place.holds(&status).then(|| self.identify(seen).ok());
-        Ok((status, handle.flatten()))
-    }
+        }
+        let (from, to) = if is_rising { (first?, second?) } else { (second?, first?) };
+        Ok(Renamed { from, to })
+    })
+}
 
-    fn prepare_loss(&self, folder: &Node, name: &Name) -> Result<Loser> {
-        let (status, handle) = self.examine(folder, name)?;
-        self.leave_loop_if(status.stx_blocks > MAX_INLINE_BYTES / 512)?;
-        let mut kept = None;
+fn note_unlisted(cx: &Context<'_>, folder: &OpenFile, name: &Name) {
+    if !folder.volume.traits.stable_positions {
+        let cookie = cookie_of(cx.store().catalog.state.key, name.text());
+        cx.store().listings.note_removal(&folder.handle, cookie);
+    }
+}
+
+/// A name's status, and its handle unless it is a mount point.
+fn examine(cx: &Context<'_>, folder: &OpenFile, name: &Name) -> Result<(Status, Option<Handle>)> {
+    let status = match stat_at(folder, name.text(), AtFlags::STATX_DONT_SYNC) {
+        Ok(status) => status,
+        // The caller may have no right to learn that, or more rights than the server.
+        Err(_) => {
+            opening::status(cx, folder, folder)?;
+            let _acting = cx.act_as_caller()?;
+            stat_at(folder, name.text(), AtFlags::STATX_DONT_SYNC)?
+        }
+    };
+    let mut reached = in_folder(folder, name.text(), &status);
+    // This name is about to go, so the table had better keep another.
+    reached.entry.take_if(|_| status.has_other_names());
+    let handle = folder.volume.mount.holds(&status).then(|| identify(&cx.resolver(), reached).ok());
+    Ok((status, handle.flatten()))
+}
+
+/// A file that is about to lose a name.
+struct Victim {
+    status: Status,
+    /// `None` for a mount point, which the kernel will refuse to remove.
+    handle: Option<Handle>,
+    /// Its row in the table of names.
+    row: Option<Row>,
+    /// Keeps a held file open across its removal.
+    kept: Option<FileRef>,
+}
+
+impl Victim {
+    fn prepare(cx: &Context<'_>, folder: &OpenFile, name: &Name) -> Result<Self> {
+        let (status, handle) = examine(cx, folder, name)?;
+        cx.leave_loop_if(status.stx_blocks > MAX_INLINE_BYTES / 512)?;
+        let (table, resolver, mut kept) = (&cx.store().open, cx.resolver(), None);
         // FUSE and NFS hide an open file under another name, and so keep it, instead of removing it.
-        let hides_open_files = folder.medium() == Medium::Remote;
+        let hides_open_files =
+            folder.medium() == Medium::Remote && !folder.volume.traits.is_cluster;
         match handle {
-            Some(handle) if self.store().nodes.is_held(&handle) => {
-                let node = self.node(&handle)?;
-                if hides_open_files && handle.kind() == Kind::Regular {
-                    let _ = self.data(&node, Direction::Read);
+            Some(handle) if table.holds_on(&handle) > 0 => {
+                kept = match opening::file(cx, &handle) {
+                    // Another call was quicker.
+                    Err(Error::Stale) => None,
+                    file => Some(file?),
+                };
+                if let Some(file) = &kept {
+                    // The kernel would have us wait for a worker that is busy with the file.
+                    cx.leave_loop_if(file.long_change.try_read().is_err())?;
+                    if hides_open_files && handle.kind() == Kind::Regular {
+                        let _ = opening::data(cx, file, Direction::Read);
+                    }
                 }
-                kept = Some(node);
             }
-            Some(handle) if hides_open_files => self.store().close_one(&handle),
+            Some(handle) if hides_open_files => table.close_now(&handle, 0),
             _ => {}
         }
-        Ok(Loser { status, handle, kept })
+        let key = (folder.volume.fsid, status.stx_ino);
+        let row = resolver.records_names(&folder.volume).then(|| resolver.catalog.names.get(key));
+        Ok(Self { status, handle, row: row.flatten(), kept })
     }
 
-    fn finish_loss(&self, folder: &Node, Loser { status, handle, kept }: Loser) {
-        let Some(handle) = handle else { return };
-        let store = self.store();
-        store.changes.note((folder.volume.place.device, status.stx_ino));
-        if has_other_names(&status) {
+    fn finish(self, cx: &Context<'_>, folder: &OpenFile) {
+        let (store, Some(handle)) = (cx.store(), self.handle) else { return };
+        store.changes.note(folder.volume.file_id(self.status.stx_ino));
+        if self.status.has_other_names() {
             return;
         }
-        self.record_gone(&folder.volume, &handle);
-        if let Some(node) = store.nodes.get(&handle) {
-            // A local program may have linked the file meanwhile.
-            if stat(&node).is_ok_and(|now| now.stx_nlink == 0) {
-                node.set_removed();
-            }
-            if kept.is_none() {
-                store.close_one(&handle);
-            }
+        if cx.resolver().records_names(&folder.volume) {
+            record_gone(&store.catalog.names, &handle, self.row.as_ref());
         }
+        drop(self.kept);
+        let Some(file) = store.open.get(&handle) else { return };
+        // A local program may have linked the file meanwhile.
+        if stat(&file).is_ok_and(|now| now.stx_nlink == 0) {
+            file.set_removed();
+        }
+        drop(file);
+        store.open.close_now(&handle, 0);
     }
 }

@@ -7,36 +7,26 @@ use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use rustc_hash::FxHashMap;
-use rustix::fs::{Mode, OFlags, Statx, StatxAttributes};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use wirefs_sys::sync::SharedRwLock;
 
-use super::handle::{Proof, Seal};
+use super::handle::{ExportId, Handle, Proof, Signer};
 use super::name::PATH_ONLY;
-use super::volume::{Place, Volume};
-use crate::attributes::stat;
-use crate::state::Purpose;
-use crate::store::Shared;
-use crate::{Error, Handle, Kind, Result};
-
-/// Lasts as long as the state folder, and the export's path or `fsid=`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ExportId(pub u64);
-
-impl ExportId {
-    pub(crate) fn fsid(self, volume: u32) -> u64 {
-        self.0 ^ u64::from(volume)
-    }
-}
+use super::volume::Volume;
+use crate::attributes::Kind;
+use crate::error::{Error, Result};
+use crate::state::{Key, Purpose};
+use crate::status::{Mount, Status, stat_at};
 
 /// An exported folder. Once removed, it holds no descriptor.
 pub struct Export {
     path: PathBuf,
     root: Handle,
-    place: Place,
+    pub(crate) mount: Mount,
     is_mount_point: bool,
     removed: AtomicBool,
     volumes: SharedRwLock<Option<Volumes>>,
-    pub(crate) seal: Seal,
+    pub(crate) signer: Signer,
 }
 
 struct Volumes {
@@ -45,10 +35,44 @@ struct Volumes {
     nested: FxHashMap<u32, Weak<Volume>>,
 }
 
+impl ExportId {
+    /// `path` is the real path.
+    pub(crate) fn of(key: Key, path: &Path, fsid: Option<&str>) -> Self {
+        Self(match fsid {
+            Some(fsid) => key.hash(Purpose::ExportFsid, 0, fsid.as_bytes()),
+            None => key.hash(Purpose::ExportPath, 0, path.as_os_str().as_bytes()),
+        })
+    }
+}
+
 impl Export {
+    pub(crate) fn open(key: Key, path: &Path, fsid: Option<&str>) -> io::Result<Self> {
+        let path = std::fs::canonicalize(path)?;
+        let id = ExportId::of(key, &path, fsid);
+        let root = rustix::fs::open(&path, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?;
+        let above = stat_at(&root, c"..", AtFlags::STATX_DONT_SYNC);
+        let own = Arc::new(Volume::open(id, 0, root)?);
+        tracing::debug!(?path, traits = ?own.traits, "opened an export");
+        let signer = Signer { key, export: id, root_fileid: own.root_fileid };
+        Ok(Self {
+            is_mount_point: path.parent().is_none()
+                || above.is_ok_and(|above| above.stx_mnt_id != own.mount.id),
+            path,
+            root: signer.make(0, own.root_fileid, Kind::Directory, Proof::Root),
+            mount: own.mount,
+            removed: AtomicBool::new(false),
+            volumes: SharedRwLock::new(Some(Volumes { own, nested: FxHashMap::default() })),
+            signer,
+        })
+    }
+
+    pub(crate) fn is_same_folder_as(&self, other: &Self) -> bool {
+        self.folder() == other.folder() && self.path == other.path
+    }
+
     #[inline]
     pub fn id(&self) -> ExportId {
-        self.seal.export
+        self.signer.export
     }
 
     /// The real path.
@@ -71,7 +95,7 @@ impl Export {
     }
 
     fn folder(&self) -> Folder {
-        (self.place, self.root.fileid())
+        (self.mount, self.root.fileid())
     }
 
     pub(crate) fn open_volume(&self, number: u32) -> Result<Option<Arc<Volume>>> {
@@ -81,6 +105,10 @@ impl Export {
             0 => Some(Arc::clone(&volumes.own)),
             _ => volumes.nested.get(&number).and_then(Weak::upgrade),
         })
+    }
+
+    pub(crate) fn own_volume(&self) -> Result<Arc<Volume>> {
+        self.open_volume(0)?.ok_or(Error::Stale)
     }
 
     pub(crate) fn add_volume(&self, volume: Volume) -> Result<Arc<Volume>> {
@@ -97,8 +125,8 @@ impl fmt::Debug for Export {
     }
 }
 
-/// A folder's place and inode number.
-type Folder = (Place, u64);
+/// A folder's mount and inode number.
+type Folder = (Mount, u64);
 
 #[derive(Default)]
 pub(crate) struct Exports(SharedRwLock<ExportTables>);
@@ -111,55 +139,26 @@ struct ExportTables {
 
 impl Exports {
     /// The export whose root is this folder.
-    pub(crate) fn at(&self, status: &Statx) -> Option<Arc<Export>> {
-        self.0.read().by_folder.get(&(Place::of(status), status.stx_ino))?.last().cloned()
-    }
-}
-
-impl Shared {
-    pub(crate) fn add_export(&self, path: &Path, fsid: Option<&str>) -> io::Result<Arc<Export>> {
-        let export = Arc::new(self.open_export(path, fsid)?);
-        let known = self.exports.0.read().by_id.get(&export.id()).cloned();
-        if let Some(known) = known {
-            if known.folder() == export.folder() && known.path == export.path {
-                return Ok(known);
-            }
-            self.remove_export(&known);
-        }
-        let mut tables = self.exports.0.write();
-        tables.by_id.insert(export.id(), Arc::clone(&export));
-        tables.by_folder.entry(export.folder()).or_default().push(Arc::clone(&export));
-        Ok(export)
+    pub(crate) fn at(&self, status: &Status) -> Option<Arc<Export>> {
+        self.0.read().by_folder.get(&(Mount::of(status), status.stx_ino))?.last().cloned()
     }
 
-    fn open_export(&self, path: &Path, fsid: Option<&str>) -> io::Result<Export> {
-        let path = std::fs::canonicalize(path)?;
-        let key = self.state.key;
-        let id = ExportId(match fsid {
-            Some(fsid) => key.hash(Purpose::ExportFsid, 0, fsid.as_bytes()),
-            None => key.hash(Purpose::ExportPath, 0, path.as_os_str().as_bytes()),
-        });
-        let root = rustix::fs::open(&path, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?;
-        let status = stat(&root).map_err(io::Error::other)?;
-        let own = Arc::new(Volume::open(id, 0, root).map_err(io::Error::other)?);
-        tracing::debug!(?path, traits = ?own.traits, "opened an export");
-        let seal = Seal { key, export: id, root_fileid: own.root_fileid };
-        Ok(Export {
-            path,
-            root: seal.make(0, own.root_fileid, Kind::Directory, Proof::Root),
-            place: own.place,
-            is_mount_point: status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
-            removed: AtomicBool::new(false),
-            volumes: SharedRwLock::new(Some(Volumes { own, nested: FxHashMap::default() })),
-            seal,
-        })
+    pub(crate) fn with_id(&self, id: ExportId) -> Option<Arc<Export>> {
+        self.0.read().by_id.get(&id).cloned()
     }
 
-    pub(crate) fn remove_export(&self, export: &Export) {
+    pub(crate) fn add(&self, export: &Arc<Export>) {
+        let mut tables = self.0.write();
+        tables.by_id.insert(export.id(), Arc::clone(export));
+        tables.by_folder.entry(export.folder()).or_default().push(Arc::clone(export));
+    }
+
+    /// False if it was removed before.
+    pub(crate) fn remove(&self, export: &Export) -> bool {
         if export.removed.swap(true, Ordering::SeqCst) {
-            return;
+            return false;
         }
-        let mut tables = self.exports.0.write();
+        let mut tables = self.0.write();
         tables.by_id.remove(&export.id());
         let mut others = tables.by_folder.remove(&export.folder()).unwrap_or_default();
         others.retain(|other| other.id() != export.id());
@@ -168,6 +167,6 @@ impl Shared {
         }
         drop(tables);
         let _volumes = export.volumes.write().take();
-        self.close_where(|node| node.handle.export() == export.id());
+        true
     }
 }

@@ -13,8 +13,9 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use crate::attributes::Kind;
+use crate::error::{Error, Result};
 use crate::state::{Key, Purpose};
-use crate::{Error, ExportId, Kind, Result};
 
 const VERSION: u8 = 1;
 const EXPORT_AT: usize = 2;
@@ -25,6 +26,16 @@ const MAC_BYTES: usize = 8;
 
 /// The longest kernel handle that fits, beside its format byte. Lustre's has 32 bytes.
 pub(crate) const MAX_KERNEL_BYTES: usize = Handle::MAX_BYTES - PROOF_AT - 1 - MAC_BYTES;
+
+/// Lasts as long as the state folder, and the export's path or `fsid=`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ExportId(pub u64);
+
+impl ExportId {
+    pub(crate) fn fsid(self, volume: u32) -> u64 {
+        self.0 ^ u64::from(volume)
+    }
+}
 
 /// Names one file in one export, and cannot be forged. Its first byte is always 1.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,6 +95,11 @@ impl Handle {
     }
 
     #[inline]
+    pub(crate) fn mac(&self) -> u64 {
+        u64::from_le_bytes(self.field(self.mac_at()))
+    }
+
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.length.into()]
     }
@@ -130,7 +146,7 @@ impl Hash for Handle {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         // The MAC is already a hash of the rest.
-        state.write_u64(u64::from_le_bytes(self.field(self.mac_at())));
+        state.write_u64(self.mac());
     }
 }
 
@@ -141,14 +157,14 @@ impl fmt::Debug for Handle {
 }
 
 /// Makes and recognises one export's handles.
-pub(crate) struct Seal {
+pub(crate) struct Signer {
     pub(crate) key: Key,
     pub(crate) export: ExportId,
     /// Part of the MAC, so that handles die when an export's id passes to another folder.
     pub(crate) root_fileid: u64,
 }
 
-impl Seal {
+impl Signer {
     pub(crate) fn make(&self, volume: u32, fileid: u64, kind: Kind, proof: Proof<'_>) -> Handle {
         let mut handle = Handle::EMPTY;
         handle.append(&[VERSION, kind as u8]);
@@ -177,9 +193,8 @@ impl Seal {
         handle
     }
 
-    pub(crate) fn is_on(&self, handle: &Handle) -> bool {
-        let at = handle.mac_at();
-        self.mac(&handle.bytes[..at]) == u64::from_le_bytes(handle.field(at))
+    pub(crate) fn has_signed(&self, handle: &Handle) -> bool {
+        self.mac(&handle.bytes[..handle.mac_at()]) == handle.mac()
     }
 
     fn mac(&self, bytes: &[u8]) -> u64 {
@@ -194,7 +209,8 @@ mod tests {
     /// Clients keep handles for ever, so these must never change.
     #[test]
     fn handles_of_version_1_keep_their_bytes_and_their_meaning() {
-        let seal = Seal { key: Key(*b"0123456789abcdef"), export: ExportId(0xe1), root_fileid: 2 };
+        let signer =
+            Signer { key: Key(*b"0123456789abcdef"), export: ExportId(0xe1), root_fileid: 2 };
         for (kind, proof, stored) in [
             (
                 Kind::Directory,
@@ -217,12 +233,12 @@ mod tests {
                 "0136e100000000000000050000004d000000000000000900000009b0b91abf31c3ba",
             ),
         ] {
-            let made = seal.make(5, 77, kind, proof);
+            let made = signer.make(5, 77, kind, proof);
             assert_eq!(format!("{made:?}"), stored);
             let read = Handle::from_bytes(made.as_bytes()).unwrap();
-            assert!(seal.is_on(&read));
+            assert!(signer.has_signed(&read));
             assert_eq!((read.volume(), read.fileid(), read.fsid()), (5, 77, 0xe4));
-            assert_eq!((read.export(), read.kind(), read.proof()), (seal.export, kind, proof));
+            assert_eq!((read.export(), read.kind(), read.proof()), (signer.export, kind, proof));
         }
     }
 }

@@ -4,8 +4,9 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
-use crate::{Errno, Result};
+use crate::error::OsResult;
 
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 
@@ -19,7 +20,7 @@ pub(crate) struct Name {
 }
 
 impl Name {
-    pub(crate) fn new(name: &[u8]) -> Result<Self> {
+    pub(crate) fn new(name: &[u8]) -> OsResult<Self> {
         let refusal = match name {
             [] => Errno::INVAL,
             _ if name.len() > MAX_NAME_BYTES => Errno::NAMETOOLONG,
@@ -30,15 +31,15 @@ impl Name {
                 return Ok(Self { terminated });
             }
         };
-        Err(refusal.into())
+        Err(refusal)
     }
 
     pub(crate) fn text(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.terminated).unwrap_or_default()
     }
 
-    pub(crate) fn open_in(&self, folder: impl AsFd) -> Result<OwnedFd> {
-        Ok(rustix::fs::openat(folder, self.text(), PATH_ONLY, Mode::empty())?)
+    pub(crate) fn open_in(&self, folder: impl AsFd) -> OsResult<OwnedFd> {
+        rustix::fs::openat(folder, self.text(), PATH_ONLY, Mode::empty())
     }
 }
 

@@ -19,7 +19,6 @@ use wirefs_sys::sync::SharedMutex;
 
 use super::traits::Medium;
 use crate::state::open_private;
-use crate::{Error, Patience, Result};
 
 const VERSION: u8 = 1;
 const BUCKET_BYTES: usize = 4096;
@@ -37,7 +36,8 @@ pub(crate) struct Row {
     pub(crate) parent: u64,
     /// Empty once the file is gone.
     pub(crate) name: Vec<u8>,
-    /// These two are 0 where the kernel tells files apart.
+    /// These two are 0 where the kernel tells files apart. Once the file is gone, the first holds
+    /// the MAC of its handle.
     pub(crate) modified: u64,
     pub(crate) generation: u32,
 }
@@ -48,8 +48,8 @@ impl Row {
     }
 
     /// What stays behind a removed file, so that the next with its number is told from it.
-    pub(crate) fn gone(generation: u32) -> Self {
-        Self { generation, ..Self::default() }
+    pub(crate) fn gone(mac: u64, generation: u32) -> Self {
+        Self { modified: mac, generation, ..Self::default() }
     }
 }
 
@@ -117,16 +117,7 @@ impl Names {
     }
 
     /// Replaces a file's row by what `revise` makes of it, and returns that.
-    pub(crate) fn update(
-        &self,
-        key: FileKey,
-        patience: Patience,
-        revise: impl Fn(Option<&Row>) -> Row,
-    ) -> Result<Row> {
-        if patience == Patience::Inline && !self.in_memory {
-            let unchanged = |row: &Row| revise(Some(row)) == *row;
-            return self.get_if_cached(key).filter(unchanged).ok_or(Error::WouldBlock);
-        }
+    pub(crate) fn update(&self, key: FileKey, revise: impl Fn(Option<&Row>) -> Row) -> Row {
         let _lock = self.lock_of(key).lock();
         let bucket = self.read(key);
         let old = find(&bucket, key);
@@ -134,12 +125,12 @@ impl Names {
         if old.as_ref() != Some(&new) {
             self.write(key, &new, &bucket);
         }
-        Ok(new)
+        new
     }
 
     /// Takes no lock, since its holder may be waiting for the disk. A torn read finds no row, or
     /// one that needs revising.
-    fn get_if_cached(&self, key: FileKey) -> Option<Row> {
+    pub(crate) fn get_if_cached(&self, key: FileKey) -> Option<Row> {
         let mut bucket = [0; BUCKET_BYTES];
         let into = &mut [IoSliceMut::new(&mut bucket)];
         preadv2(&self.file, into, offset_of(key), ReadWriteFlags::NOWAIT).ok()?;
@@ -204,7 +195,7 @@ mod tests {
         let long = Row { name: vec![b'x'; 255], ..Row::default() };
         let keys = (1..=20).map(|lap| (3, 33 + lap * BUCKETS * NEIGHBOURS));
         for key in keys.clone() {
-            names.update(key, Patience::MayWait, |_| long.clone()).unwrap();
+            names.update(key, |_| long.clone());
         }
         let kept: Vec<_> = keys.map(|key| names.get(key) == Some(long.clone())).collect();
         assert_eq!(kept, [[false; 7].as_slice(), &[true; 13]].concat());

@@ -3,12 +3,13 @@
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::Statx;
+use rustix::fs::{OFlags, Statx};
+use rustix::io::Errno;
 use wirefs_sys::files::{KernelHandle, open_by_handle};
 
 use super::handle::MAX_KERNEL_BYTES;
-use crate::Result;
-use crate::attributes::stat;
+use crate::error::OsResult;
+use crate::status::stat;
 
 // The magic numbers of statfs(2).
 const BTRFS: u32 = 0x9123_683e;
@@ -18,6 +19,7 @@ const F2FS: u32 = 0xf2f5_2010;
 const FUSE: u32 = 0x6573_5546;
 const GPFS: u32 = 0x4750_4653;
 const LUSTRE: u32 = 0x0bd0_0bd0;
+const MSDOS: u32 = 0x4d44;
 const OVERLAY: u32 = 0x794c_7630;
 const RAMFS: u32 = 0x8584_58f6;
 const TMPFS: u32 = 0x0102_1994;
@@ -60,15 +62,24 @@ pub(crate) struct Traits {
     pub(crate) shows_cache: bool,
     /// The most that the kernel reads ahead when asked once: one request of the block device.
     pub(crate) read_ahead_step: u64,
-    pub(crate) is_solid_state: bool,
+    /// Whether direct I/O can keep up with read-ahead: a solid-state disk, or many servers.
+    pub(crate) reads_directly: bool,
+    /// Lustre, GPFS or CephFS: other hosts change it, and the kernel keeps its cache coherent.
+    pub(crate) is_cluster: bool,
+    /// Whether a file's mode and POSIX ACL are all that decides who may use it.
+    pub(crate) has_posix_rights: bool,
+    /// Whether every change passes through this kernel, where inotify sees it.
+    pub(crate) reports_changes: bool,
+    /// Whether a change that follows a `statx` always gets a new ctime (multigrain timestamps).
+    pub(crate) has_fine_ctime: bool,
     pub(crate) max_links: u32,
 }
 
 impl Traits {
-    pub(crate) fn of(root: BorrowedFd<'_>) -> Result<Self> {
+    pub(crate) fn of(root: BorrowedFd<'_>) -> OsResult<Self> {
         let magic = rustix::fs::fstatfs(root)?.f_type as u32;
         // A FUSE handle lasts only while the kernel remembers the file.
-        let handle = KernelHandle::of(root, c"", false).ok().filter(|_| magic != FUSE);
+        let handle = supported(KernelHandle::of(root, c"", false))?.filter(|_| magic != FUSE);
         let proofs = match handle {
             Some(_) => ProofSource::Kernel,
             None if magic == OVERLAY && KernelHandle::of(root, c"", true).is_ok() => {
@@ -76,12 +87,23 @@ impl Traits {
             }
             None => ProofSource::OurTable,
         };
-        let opens = |handle| fits_in_ours(&handle) && open_by_handle(root, &handle).is_ok();
+        // overlayfs handles vary in length from file to file.
+        let opens_by_handle = match handle.filter(|it| magic != OVERLAY && fits_in_ours(it)) {
+            Some(handle) => supported(open_by_handle(root, &handle, OFlags::PATH))?.is_some(),
+            None => false,
+        };
+        let is_native = matches!(magic, BTRFS | EXT4 | F2FS | RAMFS | TMPFS | XFS);
+        let is_cluster = matches!(magic, CEPH | GPFS | LUSTRE);
+        let shows_cache = matches!(magic, BTRFS | EXT4 | F2FS | XFS);
         Ok(Self {
             medium: Medium::of(magic),
             proofs,
-            // overlayfs handles vary in length from file to file.
-            opens_by_handle: magic != OVERLAY && handle.is_some_and(opens),
+            opens_by_handle,
+            is_cluster,
+            has_posix_rights: is_native,
+            reports_changes: is_native || matches!(magic, OVERLAY | ZFS),
+            has_fine_ctime: matches!(magic, BTRFS | EXT4 | TMPFS | XFS)
+                && kernel_release() >= (6, 13),
             stable_positions: match magic {
                 BTRFS | CEPH | EXT4 | F2FS | GPFS | LUSTRE | XFS | ZFS => true,
                 // Earlier releases count entries, or lose their place at a removed one.
@@ -90,13 +112,15 @@ impl Traits {
             },
             syncs_name_with_file: matches!(magic, EXT4 | XFS),
             has_ordered_journal: magic == XFS || (magic == EXT4 && journal_thread(root).is_some()),
-            shows_cache: matches!(magic, BTRFS | EXT4 | F2FS | XFS),
+            shows_cache,
             read_ahead_step: queue_setting(root, "max_sectors_kb").unwrap_or(0).clamp(128, 2048)
                 << 10,
-            is_solid_state: queue_setting(root, "rotational") == Some(0),
+            reads_directly: is_cluster
+                || shows_cache && queue_setting(root, "rotational") == Some(0),
             max_links: match magic {
                 EXT4 => 65_000,
                 BTRFS => 65_535,
+                MSDOS => 1,
                 _ => i32::MAX as u32,
             },
         })
@@ -113,20 +137,28 @@ impl Medium {
     }
 }
 
+/// Keeps a shortage from passing for a feature that is missing, which would change every handle.
+fn supported<T>(trial: OsResult<T>) -> OsResult<Option<T>> {
+    match trial {
+        Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(errno),
+        trial => Ok(trial.ok()),
+    }
+}
+
 pub(crate) fn fits_in_ours(handle: &KernelHandle) -> bool {
     handle.bytes().len() <= MAX_KERNEL_BYTES && u8::try_from(handle.format()).is_ok()
 }
 
 /// The id of an ext4 file system's journal thread, if it has a journal.
 fn journal_thread(root: BorrowedFd<'_>) -> Option<u32> {
-    let device = std::fs::read_link(block_device(&stat(root).ok()?)).ok()?;
+    let device = std::fs::read_link(block_device(&*stat(root).ok()?)).ok()?;
     let task = Path::new("/sys/fs/ext4").join(device.file_name()?).join("journal_task");
     std::fs::read_to_string(task).ok()?.trim().parse().ok()
 }
 
 /// A setting of the file system's block device. A partition has its disk's queue.
 fn queue_setting(root: BorrowedFd<'_>, name: &str) -> Option<u64> {
-    let device = block_device(&stat(root).ok()?);
+    let device = block_device(&*stat(root).ok()?);
     let read = |queue| std::fs::read_to_string(device.join(queue).join(name));
     read("queue").or_else(|_| read("../queue")).ok()?.trim().parse().ok()
 }

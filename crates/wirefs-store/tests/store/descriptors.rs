@@ -52,7 +52,7 @@ fn a_removed_export_keeps_no_descriptor() {
         assert_ne!(served.descriptors_on(""), 0);
         served.store.remove_export(&served.export);
         assert_eq!((served.descriptors_on(""), served.store.open_descriptors()), (0, 0));
-        assert_eq!(served.contents(&file), Err(Error::Stale));
+        assert_eq!(served.contents(&file), Err(Error::Unavailable));
     }
 }
 

@@ -78,9 +78,10 @@ fn attributes_are_set_as_asked() {
         let (context, file) = (served.worker(), served.put("file", b"0123456789"));
         let time = Time { seconds: 981_173_106, nanoseconds: 123_456_789 };
         let new = NewAttributes { size: Some(4), modified: Some(SetTime::To(time)), ..mode(0o604) };
-        assert_eq!(context.set_attributes(&file, &new, Some(time)), failure(Errno::CANCELED));
+        assert_eq!(context.set_attributes(&file, &new, Some(time)), Err(Error::NotSync));
         let guard = context.attributes(&file).unwrap().changed;
-        let Change { before, after } = context.set_attributes(&file, &new, Some(guard)).unwrap();
+        let Change { before, after, .. } =
+            context.set_attributes(&file, &new, Some(guard)).unwrap();
         assert_eq!((before.size, after.size, after.mode, after.modified), (10, 4, 0o604, time));
 
         let never = Some(SetTime::To(Time { seconds: 0, nanoseconds: (1 << 30) - 1 }));

@@ -102,7 +102,7 @@ fn acls_hold_and_are_inherited_in_place_of_the_umask() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_loop_that_keeps_its_credentials_moves_data_and_leaves_the_rest_to_workers() {
+fn a_loop_that_keeps_its_credentials_decides_rights_and_leaves_changes_to_workers() {
     let (served, identity) = (in_memory(), Identity::new(1000, 1000, &[]));
     let (root, file, worker) = (served.root(), served.put("file", b"data"), served.user(&identity));
     let (cache, mode_now) =
@@ -126,7 +126,11 @@ fn a_loop_that_keeps_its_credentials_moves_data_and_leaves_the_rest_to_workers()
         std::thread::scope(|scope| scope.spawn(run).join().unwrap());
     };
     on_loop(&|| {
-        assert_eq!(contents(user, &file), Err(Error::WouldBlock));
+        assert_eq!(contents(user, &file).unwrap(), b"data");
+        assert_eq!(user.lookup(&root, b"file").unwrap().handle, file);
+        assert_eq!(user.access(&file).unwrap().0, Access { read: true, ..Access::default() });
+        assert_eq!(user.check_open(&file, true, false), Ok(()));
+        assert_eq!(user.check_open(&file, true, true), failure(Errno::ACCESS));
         assert_eq!(
             user.create(&root, b"new", CreateMode::Guarded, &mode(0)),
             Err(Error::WouldBlock)
@@ -142,8 +146,9 @@ fn a_loop_that_keeps_its_credentials_moves_data_and_leaves_the_rest_to_workers()
     on_loop(&|| {
         assert_eq!(contents(user, &file).unwrap(), b"data");
         assert_eq!(write(superuser, &file, b"x"), Err(Error::WouldBlock));
-        assert_eq!(write(user, &file, b"x"), Ok(1));
+        assert_eq!(write(user, &file, b"x"), Err(Error::WouldBlock));
     });
+    write(worker, &file, b"x").unwrap();
     assert_eq!(mode_now(), 0o777);
 }
 

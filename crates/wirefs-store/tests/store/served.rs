@@ -64,7 +64,7 @@ impl Served {
             cache: store.cache(),
             export: store.add_export(folder.path(), None).unwrap(),
             identity: Identity::new(uid.as_raw(), gid.as_raw(), &[]),
-            options: Options { writable: true, sync: true, crossmnt: false },
+            options: Options::default(),
             store,
             folder,
             state,

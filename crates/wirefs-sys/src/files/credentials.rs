@@ -28,22 +28,25 @@ pub fn keeps_credentials() -> bool {
 
 /// Sets this thread's file-system user.
 pub fn set_file_uid(uid: u32) -> Result<()> {
-    set_and_read_back(libc::SYS_setfsuid, uid)
+    exchange_file_uid(uid);
+    if exchange_file_uid(u32::MAX) == uid { Ok(()) } else { Err(Errno::PERM) }
+}
+
+/// The same in one system call, for a user that the kernel is known to accept. Returns the one before.
+pub fn exchange_file_uid(uid: u32) -> u32 {
+    exchange_id(libc::SYS_setfsuid, uid)
 }
 
 /// Sets this thread's file-system group.
 pub fn set_file_gid(gid: u32) -> Result<()> {
-    set_and_read_back(libc::SYS_setfsgid, gid)
+    exchange_id(libc::SYS_setfsgid, gid);
+    if exchange_id(libc::SYS_setfsgid, u32::MAX) == gid { Ok(()) } else { Err(Errno::PERM) }
 }
 
-/// Neither call reports failure, but each returns the id in force, and ignores -1 (setfsuid(2)).
-fn set_and_read_back(call: libc::c_long, id: u32) -> Result<()> {
+/// Both calls return the id that was in force, and ignore -1 (setfsuid(2)).
+fn exchange_id(call: libc::c_long, id: u32) -> u32 {
     // SAFETY: both calls take one integer and touch no memory.
-    let in_force = unsafe {
-        libc::syscall(call, id);
-        libc::syscall(call, u32::MAX)
-    };
-    if in_force as u32 == id { Ok(()) } else { Err(Errno::PERM) }
+    unsafe { libc::syscall(call, id) as u32 }
 }
 
 /// Asks the kernel whether this thread's file-system ids give `access` to an open file, which may

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
 use super::checked;
@@ -31,6 +32,14 @@ impl KernelHandle {
     /// symbolic link. With `compare_only`, file systems that cannot open by handle give one too,
     /// from Linux 6.5 on.
     pub fn of(folder: BorrowedFd<'_>, name: &CStr, compare_only: bool) -> Result<Self> {
+        Ok(Self::with_mount_id(folder, name, compare_only)?.0)
+    }
+
+    fn with_mount_id(
+        folder: BorrowedFd<'_>,
+        name: &CStr,
+        compare_only: bool,
+    ) -> Result<(Self, u64)> {
         let mut handle =
             Self { length: MAX_HANDLE_BYTES as u32, format: 0, bytes: [0; MAX_HANDLE_BYTES] };
         let mut mount_id: libc::c_int = 0;
@@ -47,7 +56,7 @@ impl KernelHandle {
                 flags,
             )
         })?;
-        Ok(handle)
+        Ok((handle, mount_id as u64))
     }
 
     pub fn format(&self) -> i32 {
@@ -59,10 +68,19 @@ impl KernelHandle {
     }
 }
 
-/// Opens, as `O_PATH`, any file of the file system that `mount` is on. Needs
+/// The id of the mount that a file is on, where its file system has handles.
+pub fn mount_id(folder: BorrowedFd<'_>, name: &CStr) -> Result<u64> {
+    Ok(KernelHandle::with_mount_id(folder, name, false)?.1)
+}
+
+/// Opens any file of the file system that `mount` is on. Needs
 /// `CAP_DAC_READ_SEARCH`.
-pub fn open_by_handle(mount: BorrowedFd<'_>, handle: &KernelHandle) -> Result<OwnedFd> {
-    let flags = libc::O_PATH | libc::O_CLOEXEC;
+pub fn open_by_handle(
+    mount: BorrowedFd<'_>,
+    handle: &KernelHandle,
+    flags: OFlags,
+) -> Result<OwnedFd> {
+    let flags = (flags | OFlags::CLOEXEC).bits();
     // SAFETY: `handle` has the kernel's layout, and its `length` never exceeds its room.
     let opened = checked(unsafe {
         libc::syscall(libc::SYS_open_by_handle_at, mount.as_raw_fd(), &raw const *handle, flags)

@@ -7,12 +7,12 @@ mod mapping;
 mod ranges;
 
 pub use credentials::{
-    keep_credentials, keeps_credentials, may_access, set_file_gid, set_file_uid,
+    exchange_file_uid, keep_credentials, keeps_credentials, may_access, set_file_gid, set_file_uid,
 };
-pub use handles::{KernelHandle, open_by_handle, open_without_mounts};
+pub use handles::{KernelHandle, mount_id, open_by_handle, open_without_mounts};
 pub use locks::{RangeLock, find_conflicting_lock, set_lock};
 pub use mapping::FileMapping;
-pub use ranges::{cached_pages, clone_range, start_write_back};
+pub use ranges::{cached_pages, clone_range, exceeds_largest_file, start_write_back};
 
 use rustix::io::{Errno, Result};
 

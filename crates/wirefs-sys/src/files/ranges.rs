@@ -45,3 +45,14 @@ pub fn clone_range(
     checked(unsafe { libc::ioctl(target.as_raw_fd(), libc::FICLONERANGE, &raw const range) })
         .map(drop)
 }
+
+/// Whether an offset lies past the largest file that the file system allows, for those that answer
+/// `FS_IOC_FIEMAP` on `file`.
+pub fn exceeds_largest_file(file: BorrowedFd<'_>, offset: u64) -> bool {
+    const FS_IOC_FIEMAP: libc::Ioctl = libc::_IOWR::<[u64; 4]>(b'f' as u32, 11);
+    // A start, a length, and no room for extents.
+    let mut request = [offset, 1, 0, 0];
+    // SAFETY: `struct fiemap` is 32 bytes, and with no room for extents the kernel writes no more.
+    let answer = checked(unsafe { libc::ioctl(file.as_raw_fd(), FS_IOC_FIEMAP, &raw mut request) });
+    answer == Err(rustix::io::Errno::FBIG)
+}

@@ -159,7 +159,7 @@ impl Compound<'_, '_> {
             }
             made => made.map_err(name_symlink)?,
         };
-        let attributes_set = match (made.created, exclusive) {
+        let attributes_set = match (made.created, made.verifier_in_times) {
             (true, true) => fattr.mask.union(VERIFIER_TIMES),
             (true, false) => fattr.mask,
             (false, _) if truncate => Bitmap::of(&[attr::SIZE]),

@@ -20,7 +20,7 @@ fn local_locker(site: &Site) -> (Store, LockFile) {
     let store = Store::open(&site.path("other-state")).unwrap();
     let export = store.add_export(&site.path("data"), None).unwrap();
     let identity = Identity::new(rustix::process::geteuid().as_raw(), 0, &[]);
-    let options = Options { writable: true, sync: true, crossmnt: false };
+    let options = Options::default();
     let (cache, patience) = (&store.cache(), Patience::MayWait);
     let files = Context { cache, export: &export, identity: &identity, options, patience };
     let locker = files.lock_file(&files.lookup(&export.root(), b"f").unwrap().handle).unwrap();

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 /// How many streams in one file are followed at once.
-pub(super) const MAX_STREAMS: usize = 32;
+pub(crate) const MAX_STREAMS: usize = 32;
 /// How many requests a stream's next may lie from its furthest: a Linux client's slots.
 const REORDERED_REQUESTS: u64 = 64;
 /// Fewer requests than this make no stream.
@@ -16,19 +16,19 @@ const MIN_AHEAD_BYTES: u64 = 1 << 20;
 const MAX_AHEAD_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stream {
+pub(crate) struct Stream {
     /// From the lowest request to the furthest.
-    pub(super) span: Range<u64>,
+    pub(crate) span: Range<u64>,
     seen_bytes: u64,
     is_sequential: bool,
     /// What is wanted ahead of the stream and has not been asked of the disk yet.
-    pub(super) pending: Range<u64>,
+    pub(crate) pending: Range<u64>,
     last_request: u64,
 }
 
 impl Stream {
     /// Extends what is wanted ahead. Returns where to be told of the stream's progress again.
-    pub(super) fn look_ahead(&mut self, file_size: u64) -> u64 {
+    pub(crate) fn look_ahead(&mut self, file_size: u64) -> u64 {
         let ahead = (self.span.end - self.span.start).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES);
         self.pending.end = self.pending.end.max(file_size.min(self.span.end + ahead));
         self.span.end + ahead / 4
@@ -46,14 +46,14 @@ impl Stream {
 }
 
 #[derive(Default)]
-pub(super) struct Pattern {
-    pub(super) streams: [Stream; MAX_STREAMS],
+pub(crate) struct Pattern {
+    pub(crate) streams: [Stream; MAX_STREAMS],
     requests: u64,
 }
 
 impl Pattern {
     /// The index of the sequential stream that a request belongs to, if any.
-    pub(super) fn observe(&mut self, request: Range<u64>) -> Option<usize> {
+    pub(crate) fn observe(&mut self, request: Range<u64>) -> Option<usize> {
         self.requests += 1;
         let nearness = |index: usize| Some((self.streams[index].distance(&request)?, index));
         let index = match (0..MAX_STREAMS).filter_map(nearness).min() {
@@ -85,7 +85,7 @@ impl Pattern {
         stream.is_sequential.then_some(index)
     }
 
-    pub(super) fn sequential_count(&self) -> usize {
+    pub(crate) fn sequential_count(&self) -> usize {
         self.streams.iter().filter(|stream| stream.is_sequential).count()
     }
 }

@@ -6,16 +6,14 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicUsize, Ordering::*};
 
 use rustix::fs::{Advice, fadvise};
 use wirefs_sys::files::{cached_pages, start_write_back};
-use wirefs_sys::sync::SharedMutex;
 
-use super::cache::View;
-use super::direct::{Direct, outgrows_cache};
-use super::node::Node;
-use super::pattern::{MAX_STREAMS, Pattern};
+use super::direct::outgrows_cache;
+use crate::open::thread_files::ThreadFile;
+use crate::streams::{Side, Streams};
 
 /// Helper threads in the whole process. Past that, streams go at the pace of their requests.
 const MAX_HELPERS: usize = 64;
@@ -36,72 +34,8 @@ pub(crate) enum Route {
     Direct,
 }
 
-#[derive(Default)]
-struct Side {
-    pattern: SharedMutex<Pattern>,
-    has_helper: AtomicBool,
-}
-
-#[derive(Default)]
-pub(crate) struct Streams {
-    reads: Side,
-    writes: Side,
-    pub(super) direct: Direct,
-    /// The bytes written back early since the last sync.
-    written_back: AtomicU64,
-    /// Held while the disk is asked to read, so that it is asked in order.
-    asking: SharedMutex<()>,
-    /// By stream, or 0. The read that covers one goes to a worker, to move the read-ahead on. So
-    /// all the other reads that find their data in memory write nothing that loops share.
-    tripwires: [AtomicU64; MAX_STREAMS],
-}
-
-impl Streams {
-    /// Whether a read must be shown to [`read_ahead`](View::read_ahead), even if it is in memory.
-    #[inline]
-    pub(crate) fn trips(&self, request: &Range<u64>) -> bool {
-        self.tripwires.iter().any(|wire| is_tripped(wire, request))
-    }
-}
-
-fn is_tripped(wire: &AtomicU64, request: &Range<u64>) -> bool {
-    let offset = wire.load(Relaxed);
-    offset != 0 && request.contains(&offset)
-}
-
-impl Side {
-    /// Takes up to `step` bytes that a stream wants, from the one that `rank`s first.
-    fn take(
-        &self,
-        step: u64,
-        rank: impl Fn(usize, &Range<u64>) -> Option<u64>,
-    ) -> Option<Range<u64>> {
-        let mut pattern = self.pattern.lock();
-        let wanting = pattern.streams.iter_mut().enumerate().filter(|(_, s)| !s.pending.is_empty());
-        let ranked =
-            wanting.filter_map(|(index, stream)| Some((rank(index, &stream.pending)?, stream)));
-        let pending = &mut ranked.min_by_key(|(rank, _)| *rank)?.1.pending;
-        let taken = pending.start..pending.end.min(pending.start + step);
-        pending.start = taken.end;
-        Some(taken)
-    }
-}
-
-impl Node {
-    pub(super) fn streams(&self) -> &Streams {
-        self.streams.get_or_init(Box::default)
-    }
-
-    /// Lets ranges that were written back early be so again.
-    pub(super) fn note_sync(&self) {
-        if let Some(streams) = self.streams.get() {
-            streams.written_back.store(0, Relaxed);
-        }
-    }
-}
-
-impl View {
-    /// Call on a worker, before a read that is not in memory or that trips a wire.
+impl ThreadFile {
+    /// Call on a worker, before a read that is not in memory or that covers a marker.
     ///
     /// Only a file's one stream gets a `wanted` direct route: others may follow in its tracks.
     pub(crate) fn read_ahead(
@@ -110,10 +44,8 @@ impl View {
         file_size: u64,
         wanted: Route,
     ) -> Route {
-        let streams = self.node.streams();
-        for wire in streams.tripwires.iter().filter(|wire| is_tripped(wire, &request)) {
-            wire.store(0, Relaxed);
-        }
+        let streams = self.file.streams();
+        streams.markers_in(&request).for_each(|marker| marker.store(0, Relaxed));
         let mut pattern = streams.reads.pattern.lock();
         let Some(index) = pattern.observe(request.clone()) else { return Route::ThroughCache };
         let is_alone = pattern.sequential_count() == 1;
@@ -123,7 +55,7 @@ impl View {
             return Route::Direct;
         }
         let wanted_before = stream.pending.end;
-        let wire = stream.look_ahead(file_size);
+        let marker = stream.look_ahead(file_size);
         let (span, pending) = (stream.span.clone(), stream.pending.clone());
         if pending.end == wanted_before && pending.start >= request.end {
             return Route::ThroughCache;
@@ -132,7 +64,7 @@ impl View {
             stream.pending.start = pending.end;
             return Route::ThroughCache;
         }
-        streams.tripwires[index].store(wire, Relaxed);
+        streams.markers[index].store(marker, Relaxed);
         drop(pattern);
 
         // If the reader has caught up, its data still waits its turn.
@@ -155,9 +87,9 @@ impl View {
     }
 
     fn ask_to_read(&self, rank: impl Fn(usize, &Range<u64>) -> Option<u64>) -> bool {
-        let streams = self.node.streams();
+        let streams = self.file.streams();
         let _in_order = streams.asking.lock();
-        let range = streams.reads.take(self.node.volume.traits.read_ahead_step, rank);
+        let range = streams.reads.take(self.file.volume.traits.read_ahead_step, rank);
         range.map(|range| self.advise(range, Advice::WillNeed)).is_some()
     }
 
@@ -177,7 +109,7 @@ impl View {
     #[inline]
     pub(crate) fn needs_disk(&self, request: &Range<u64>) -> bool {
         request.end.saturating_sub(request.start) >= MIN_PROBED_READ_BYTES
-            && self.node.volume.traits.shows_cache
+            && self.file.volume.traits.shows_cache
             && self.has_all_pages(request) == Some(false)
     }
 
@@ -191,14 +123,14 @@ impl View {
     /// committed is likely to be overwritten again, so it is left to the kernel's own pace.
     pub(crate) fn wants_write_behind(&self, request: &Range<u64>) -> bool {
         request.end - request.start >= MIN_STREAMED_WRITE_BYTES
-            && self.node.volume.traits.shows_cache
-            && (self.node.syncs.has_run() || !self.holds_in_memory(request))
+            && self.file.volume.traits.shows_cache
+            && (self.file.syncs.has_run() || !self.holds_in_memory(request))
     }
 
     /// Call on a worker, after such a write. Starts the disk on what a stream has left behind, so
     /// that its commit has little to wait for.
     pub(crate) fn write_behind(self: &Arc<Self>, request: Range<u64>, file_size: u64) {
-        let streams = self.node.streams();
+        let streams = self.file.streams();
         // More than the file holds: it is being written over and over, so the disk would work in vain.
         if streams.written_back.load(Relaxed) > file_size.max(request.end) {
             return;
@@ -218,7 +150,7 @@ impl View {
 
     fn ask_to_write(&self) -> bool {
         let range =
-            self.node.streams().writes.take(WRITE_BACK_STEP_BYTES, |_, wanted| Some(wanted.start));
+            self.file.streams().writes.take(WRITE_BACK_STEP_BYTES, |_, wanted| Some(wanted.start));
         // A failure shows at the next sync.
         range
             .map(|range| start_write_back(self.as_fd(), range.start, range.end - range.start))
@@ -227,16 +159,16 @@ impl View {
 
     /// Has a thread repeat `step` until it finds nothing to do, unless one is doing so.
     fn start_helper(self: &Arc<Self>, side: fn(&Streams) -> &Side, step: fn(&Self) -> bool) {
-        if side(self.node.streams()).has_helper.swap(true, AcqRel) {
+        if side(self.file.streams()).has_helper.swap(true, AcqRel) {
             return;
         }
         let finish = move |view: &Self| {
-            side(view.node.streams()).has_helper.store(false, Release);
+            side(view.file.streams()).has_helper.store(false, Release);
             HELPERS.fetch_sub(1, Relaxed);
         };
         let view = Arc::clone(self);
         let work = move || {
-            while step(&view) && !view.node.is_closing() {}
+            while step(&view) && !view.file.is_closing() {}
             finish(&view);
         };
         let has_room = HELPERS.fetch_add(1, Relaxed) < MAX_HELPERS;

@@ -1,16 +1,12 @@
 //! Making files stable, and owning up when that fails.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use wirefs_sys::sync::SharedMutex;
 
-use super::node::{Direction, Node};
-use crate::files::traits::Medium;
-use crate::files::volume::Volume;
-use crate::{Context, Errno, Error, Kind, Result, Stability};
+use crate::attributes::Stability;
 
 /// The write verifier (RFC 8881 §18.32.3). When it moves, clients send their uncommitted data
 /// again.
@@ -77,12 +73,16 @@ impl Syncs {
         }
     }
 
+    pub(super) fn is_dirty(&self) -> bool {
+        self.dirty.load(SeqCst)
+    }
+
     pub(crate) fn has_run(&self) -> bool {
         self.started.load(SeqCst) > 0
     }
 
     /// Returns once a sync that began after this call did has ended.
-    fn run(
+    pub(super) fn run(
         &self,
         stability: Stability,
         since: Mark,
@@ -106,82 +106,6 @@ impl Syncs {
             }
         }
         if self.failures.load(SeqCst) == since.0 { Ok(()) } else { Err(finished.last_error) }
-    }
-}
-
-impl Node {
-    fn sync_through(&self, file: BorrowedFd<'_>, stability: Stability, since: Mark) -> Result<()> {
-        let sync = || {
-            self.note_sync();
-            // The descriptor that was open during the writes is the one to hear of their failure.
-            let file = self.opened(Direction::Write).map_or(file, AsFd::as_fd);
-            let synced = match stability {
-                Stability::File => rustix::fs::fsync(file),
-                _ => rustix::fs::fdatasync(file),
-            };
-            match synced {
-                // The file system has no way to sync a folder.
-                Err(Errno::INVAL) if self.handle.kind() == Kind::Directory => Ok(()),
-                Err(error) => {
-                    tracing::error!(%error, inode = self.handle.fileid(), "a sync failed");
-                    Err(error)
-                }
-                Ok(()) => Ok(()),
-            }
-        };
-        Ok(self.syncs.run(stability, since, sync)?)
-    }
-
-    /// Syncs uncommitted data before the file is closed. Afterwards the kernel could drop the
-    /// inode, and a write-back error with it. A failure moves the verifier.
-    pub(super) fn settle(&self) {
-        if self.syncs.dirty.load(SeqCst) && !self.is_removed() {
-            let _ = self.sync_through(self.as_fd(), Stability::Data, self.syncs.mark());
-        }
-    }
-
-    pub(super) fn is_dirty(&self) -> bool {
-        self.syncs.dirty.load(SeqCst)
-    }
-}
-
-impl Context<'_> {
-    #[inline]
-    pub(crate) fn must_sync(&self, node: &Node) -> bool {
-        self.options.sync && node.medium() != Medium::Memory
-    }
-
-    pub(crate) fn sync(&self, node: &Node, stability: Stability) -> Result<()> {
-        self.sync_since(node, stability, node.syncs.mark())
-    }
-
-    #[inline]
-    pub(crate) fn sync_since(&self, node: &Node, stability: Stability, since: Mark) -> Result<()> {
-        if stability == Stability::Unstable || !self.must_sync(node) {
-            return Ok(());
-        }
-        self.leave_loop_if(true)?;
-        let file = match (node.handle.kind(), node.opened(Direction::Write)) {
-            (_, Some(file)) => Ok(file),
-            (Kind::Regular | Kind::Directory, None) => self.data(node, Direction::Read),
-            // Links and special files cannot be opened to be synced.
-            _ => Err(Errno::ACCESS.into()),
-        };
-        match file {
-            Err(Error::Os(Errno::ACCESS)) => Ok(sync_metadata(&node.volume)?),
-            file => node.sync_through(file?.as_fd(), stability, since),
-        }
-    }
-}
-
-/// Makes every change of metadata so far stable. A journal is written in order, so syncing a new,
-/// nameless file does that without waiting for other writers' data, as `syncfs` would.
-fn sync_metadata(volume: &Volume) -> Result<(), Errno> {
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let make = || rustix::fs::openat(&volume.root, c".", flags, Mode::empty()).ok();
-    match volume.traits.has_ordered_journal.then(make).flatten() {
-        Some(nameless) => rustix::fs::fsync(nameless),
-        None => rustix::fs::syncfs(&volume.root),
     }
 }
 

@@ -1,0 +1,44 @@
+//! Reads and writes of a whole buffer.
+
+use std::io::IoSliceMut;
+
+use rustix::io::{Errno, ReadWriteFlags, pread, preadv2, pwrite};
+
+use crate::error::{Error, OsResult, Result};
+use crate::open::thread_files::ThreadFile;
+
+pub(super) fn read_all(file: &ThreadFile, offset: u64, buffer: &mut [u8]) -> OsResult<usize> {
+    let mut count = 0;
+    while count < buffer.len() {
+        match pread(file, &mut buffer[count..], offset + count as u64) {
+            Ok(0) => break,
+            Ok(more) => count += more,
+            Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(count)
+}
+
+pub(super) fn read_cached(view: &ThreadFile, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    if !view.file.volume.traits.shows_cache {
+        return Err(Error::WouldBlock);
+    }
+    preadv2(view, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT)
+        .map_err(|_| Error::WouldBlock)
+}
+
+pub(super) fn write_all(file: &ThreadFile, offset: u64, data: &[u8]) -> OsResult<usize> {
+    let mut count = 0;
+    while count < data.len() {
+        match pwrite(file, &data[count..], offset + count as u64) {
+            Ok(0) => return Err(Errno::IO),
+            Ok(more) => count += more,
+            Err(Errno::INTR) => {}
+            // The client sends the rest again, and hears the error then.
+            Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) if count > 0 => break,
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(count)
+}
