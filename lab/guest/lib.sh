@@ -133,7 +133,7 @@ run_workload() { # [CASE]...
 
 # How many RDMA connections the server has.
 rdma_connections() {
-  rdma resource show qp | grep -c 'type RC state RTS .* comm wirefs-loop' || true
+  rdma resource show qp | grep -c 'type RC state RTS .* comm wirefs-rdma' || true
 }
 
 # The most memory that the server has held, in MiB.

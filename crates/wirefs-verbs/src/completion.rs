@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::ffi::{self, Handle, check};
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Failure, Result};
 
 /// The device's word that an operation has ended. Give it to the queue pair that it names.
 #[derive(Default)]
@@ -26,7 +26,8 @@ impl Completion {
         }
         // SAFETY: for any number, the library returns a static string.
         let text = unsafe { CStr::from_ptr((ffi::api()?.ibv_wc_status_str)(self.0.status)) };
-        Err(Error::Failed(text.to_str().unwrap_or("unknown error")))
+        let (status, name) = (self.0.status, text.to_str().unwrap_or("unknown error"));
+        Err(Error::Completion(Failure { status, name, vendor_code: self.0.vendor_err }))
     }
 }
 

@@ -2,10 +2,16 @@
 
 use std::ffi::{CStr, c_int};
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::ffi::{self, Api, Handle, check};
 use crate::{Error, Result};
+
+/// Vendors whose providers in rdma-core carry out Send With Invalidate: Mellanox (two numbers),
+/// Intel, Chelsio, Omni-Path, soft-RoCE and soft-iWARP. The capability flag is the kernel driver's,
+/// and Broadcom's sets it although its provider has no such request.
+const INVALIDATING_VENDORS: [u32; 7] =
+    [0x02c9, 0x15b3, 0x8086, 0x1425, 0x1175, 0xff_ffff, 0x62_6d74];
 
 /// Succeeds if the libraries load and find a device.
 pub fn probe() -> Result<()> {
@@ -52,12 +58,22 @@ pub struct Limits {
     pub is_iwarp: bool,
 }
 
+/// Something that befell a device, a port or a queue, apart from any operation.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceEvent {
+    pub name: &'static str,
+    /// An error, or a port that came or went. The others are routine.
+    pub is_notable: bool,
+}
+
 pub struct Device {
     pub(crate) api: &'static Api,
     pub(crate) context: Handle<ffi::ibv_context>,
     name: String,
     limits: Limits,
+    model: String,
     invalidates: bool,
+    has_windows: bool,
     _open: OpenDevices,
 }
 
@@ -86,13 +102,19 @@ impl Device {
             transfer_bytes: all.max_mr_size.min(one.max_msg_sz.into()) as usize,
             is_iwarp: transport == ffi::IBV_TRANSPORT_IWARP,
         };
-        let invalidates = all.device_cap_flags & ffi::IBV_DEVICE_MEM_MGT_EXTENSIONS != 0;
+        let has = |flag| all.device_cap_flags & flag != 0;
+        let (vendor, part) = (all.vendor_id, all.vendor_part_id);
+        let firmware = all.fw_ver.map(|letter| letter as u8);
+        let firmware = CStr::from_bytes_until_nul(&firmware).unwrap_or_default().to_string_lossy();
         Ok(Arc::new(Self {
             api,
             context,
             name: name.into_owned(),
             limits,
-            invalidates,
+            model: format!("vendor {vendor:#x}, part {part}, firmware {firmware:?}"),
+            invalidates: has(ffi::IBV_DEVICE_MEM_MGT_EXTENSIONS)
+                && INVALIDATING_VENDORS.contains(&vendor),
+            has_windows: has(ffi::IBV_DEVICE_MEM_WINDOW_TYPE_2B),
             _open: open,
         }))
     }
@@ -109,6 +131,47 @@ impl Device {
     /// Whether it has Send With Invalidate.
     pub fn invalidates(&self) -> bool {
         self.invalidates
+    }
+
+    /// Whether it has memory windows that are tied to one queue pair.
+    pub fn has_windows(&self) -> bool {
+        self.has_windows
+    }
+
+    /// Its vendor, part number and firmware.
+    pub fn model(&self) -> &str {
+        &self.model
+    }
+
+    /// Waits for the next asynchronous event. An error means that the device is gone.
+    pub fn next_event(&self) -> Result<DeviceEvent> {
+        let mut event = ffi::ibv_async_event::default();
+        // SAFETY: the context is open, and for any number the library returns a static string.
+        // The event is acknowledged at once, since destroying its object waits for that.
+        let name = unsafe {
+            let status = (self.api.ibv_get_async_event)(self.context.get(), &mut event);
+            check(status, "read the device's events")?;
+            (self.api.ibv_ack_async_event)(&mut event);
+            CStr::from_ptr((self.api.ibv_event_type_str)(event.event_type))
+        };
+        let is_notable = matches!(
+            event.event_type,
+            0..=ffi::IBV_EVENT_QP_ACCESS_ERR
+                | ffi::IBV_EVENT_DEVICE_FATAL
+                | ffi::IBV_EVENT_PORT_ACTIVE
+                | ffi::IBV_EVENT_PORT_ERR
+        );
+        Ok(DeviceEvent { name: name.to_str().unwrap_or("unknown event"), is_notable })
+    }
+
+    /// Before Linux 5.12, a fork leaves the device writing to pages that only the child has.
+    pub(crate) fn survives_fork(&self) -> bool {
+        static COPIES_PINNED_PAGES: LazyLock<bool> = LazyLock::new(|| {
+            let system = rustix::system::uname();
+            let release = system.release().to_string_lossy();
+            release.split(['.', '-']).map(|number| number.parse().unwrap_or(0)).ge([5, 12])
+        });
+        *COPIES_PINNED_PAGES
     }
 }
 

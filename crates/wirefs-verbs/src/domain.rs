@@ -1,18 +1,24 @@
-//! Protection domains, and the registration of memory in them.
+//! Protection domains, and the registration of buffers in them.
 
 use std::ffi::c_uint;
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
-use wirefs_sys::buffer::{Buffer, PAGE_BYTES, Slab};
-use wirefs_sys::sync::SharedMutex;
+use wirefs_sys::buffer::{Buffer, Slab};
+use wirefs_sys::sync::LocalMutex;
 
 use crate::ffi::{self, Handle};
-use crate::memlock::{self, Charge, Purpose};
-use crate::{Device, Error, Remote, Result};
+use crate::memlock::{self, Purpose};
+use crate::region::{Keys, RawDomain, Region};
+use crate::slots::{Slot, Slots};
+use crate::{Device, Error, Result};
+
+/// The message slots of all connections in one role grow no further once they take this much.
+const MESSAGE_BYTES_LIMIT: usize = 120 << 20;
+
+static MESSAGE_BYTES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 /// What a buffer is registered for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,18 +27,13 @@ pub enum Access {
     WriteFrom,
     /// The destination of our RDMA Read. On iWARP this lets the peer write to the whole slab.
     ReadInto,
-    /// The peer may read the whole slab.
     PeerReads,
-    /// The peer may write to the whole slab.
     PeerWrites,
 }
 
-const ALL_ACCESS: [Access; 4] =
-    [Access::WriteFrom, Access::ReadInto, Access::PeerReads, Access::PeerWrites];
-
 impl Access {
     /// Kinds with equal flags share one registration of a slab.
-    fn flags(self, is_iwarp: bool) -> c_uint {
+    pub(crate) fn flags(self, is_iwarp: bool) -> c_uint {
         let peer_writes = ffi::IBV_ACCESS_LOCAL_WRITE | ffi::IBV_ACCESS_REMOTE_WRITE;
         match self {
             // iWARP carries the answer to a Read as a tagged write (RFC 5040 §5.2.2).
@@ -44,144 +45,159 @@ impl Access {
     }
 }
 
-struct RawDomain {
-    handle: Handle<ffi::ibv_pd>,
-    device: Arc<Device>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Its peers reach only what is lent to them, and only until it is taken back.
+    Client,
+    /// Its peers reach whole slabs for good, which spares every call a window or a registration.
+    TrustingClient,
+    /// Slabs are registered on the runtime's blocking thread, so that no loop waits for that.
+    Server,
 }
 
-impl Drop for RawDomain {
-    fn drop(&mut self) {
-        // SAFETY: every region and queue pair in the domain keeps this value alive.
-        unsafe { (self.device.api.ibv_dealloc_pd)(self.handle.get()) };
+impl Role {
+    /// What the message slots of this role's connections take now.
+    pub fn message_bytes(self) -> usize {
+        self.gauge().load(Relaxed)
+    }
+
+    /// The most that they may grow to. Each connection has its least slots regardless.
+    pub fn message_bytes_limit(self) -> usize {
+        MESSAGE_BYTES_LIMIT.min(memlock::mailbox_share_bytes() / 4)
+    }
+
+    fn gauge(self) -> &'static AtomicUsize {
+        &MESSAGE_BYTES[usize::from(self == Self::Server)]
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Keys {
-    pub local: u32,
-    remote: u32,
-}
-
-pub(crate) struct Region {
-    handle: Handle<ffi::ibv_mr>,
-    pub keys: Keys,
-    domain: Arc<RawDomain>,
-    _charge: Charge<'static>,
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        // SAFETY: the region is deregistered once. Work that still names it fails harmlessly.
-        unsafe { (self.domain.device.api.ibv_dereg_mr)(self.handle.get()) };
-    }
-}
+/// A slab's registration. It is unset while that is under way, and `None` if it failed.
+type SlabRegion = Arc<OnceLock<Option<Region>>>;
 
 /// The queue pairs in one domain can all use its registrations, so peers that are given remote
-/// access must not share one (RFC 8166 §8.1.1).
+/// access to slabs must not share one (RFC 8166 §8.1.1).
 pub struct Domain {
     raw: Arc<RawDomain>,
+    role: Role,
     serial: u64,
-    slabs: SharedMutex<Vec<Weak<Slab>>>,
+    slabs: LocalMutex<Vec<(Weak<Slab>, u64)>>,
+    /// By the size of a slot.
+    slots: LocalMutex<Vec<(usize, Slots)>>,
 }
 
 impl Domain {
-    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
+    pub fn new(device: &Arc<Device>, role: Role) -> Result<Arc<Self>> {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
         // SAFETY: the device keeps its context open.
         let handle = unsafe { (device.api.ibv_alloc_pd)(device.context.get()) };
         let handle = Handle::new(handle, "make a protection domain")?;
         let raw = Arc::new(RawDomain { handle, device: device.clone() });
-        Ok(Arc::new(Self { raw, serial: SERIALS.fetch_add(1, Relaxed), slabs: Default::default() }))
+        let (serial, (slabs, slots)) = (SERIALS.fetch_add(1, Relaxed), Default::default());
+        Ok(Arc::new(Self { raw, role, serial, slabs, slots }))
     }
 
     pub fn device(&self) -> &Arc<Device> {
         &self.raw.device
     }
 
-    /// Makes `range` of `buffer` usable by the device.
-    ///
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
     /// The buffer's whole slab is registered once and stays so. Where the memlock limit has no
-    /// room for that, only the range is, for as long as the result lives.
+    /// room for that, only `range` is, with `own_flags`, for as long as the result lives.
     #[inline]
-    pub fn register(
+    pub(crate) fn register(
         &self,
         buffer: &Buffer,
         range: Range<usize>,
-        access: Access,
+        slab_flags: c_uint,
+        own_flags: c_uint,
     ) -> Result<Registration> {
-        let (slab, flags) = (buffer.slab(), self.flags(access));
-        let whole = || self.register_slab(slab, flags);
-        match slab.with_attachment(self.attachment_key(flags), whole, |region| region.keys) {
-            Ok(keys) => Ok(Registration { keys, own: None }),
-            Err(Error::Memlock) => {
-                let bytes = ptr::from_ref(&buffer[range]).cast_mut();
-                // SAFETY: the result holds the slab, and drops the region first.
-                let region = unsafe { self.register_bytes(bytes, flags, Purpose::Operation) }?;
-                Ok(Registration { keys: region.keys, own: Some((region, slab.clone())) })
+        let (slab, key) = (buffer.slab(), self.serial << 8 | u64::from(slab_flags));
+        let start = || self.register_slab(slab, key, slab_flags);
+        let look = |cell: &SlabRegion| cell.get().map(|region| region.as_ref().map(|it| it.keys));
+        match slab.with_attachment(key, start, look) {
+            Ok(Some(Some(keys))) => {
+                Ok(Registration { keys, address: buffer.address().addr(), own: None })
             }
+            Ok(None) => Err(Error::Registering),
+            Ok(Some(None)) | Err(Error::Memlock) => self.register_alone(buffer, range, own_flags),
             Err(error) => Err(error),
         }
     }
 
-    #[cold]
-    fn register_slab(&self, slab: &Arc<Slab>, flags: c_uint) -> Result<Region> {
-        // SAFETY: a slab drops its attachments before it is unmapped.
-        let region = unsafe { self.register_bytes(slab.memory().as_ptr(), flags, Purpose::Slab) }?;
-        let mut slabs = self.slabs.lock();
-        slabs.retain(|slab| slab.strong_count() > 0);
-        slabs.push(Arc::downgrade(slab));
-        Ok(region)
+    /// Registers `range`, for as long as the result lives.
+    pub(crate) fn register_alone(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        flags: c_uint,
+    ) -> Result<Registration> {
+        let bytes = ptr::from_ref(&buffer[range]).cast_mut();
+        // SAFETY: the result holds the slab, and drops the region first.
+        let region = unsafe { Region::new(&self.raw, bytes, flags, Purpose::Operation) }?;
+        let (keys, address) = (region.keys, buffer.address().addr());
+        Ok(Registration { keys, address, own: Some((region, buffer.slab().clone())) })
     }
 
-    /// # Safety
-    /// `bytes` must stay mapped until the region is dropped.
-    pub(crate) unsafe fn register_bytes(
-        &self,
-        bytes: *mut [u8],
-        flags: c_uint,
-        purpose: Purpose,
-    ) -> Result<Region> {
-        let pinned = (bytes.addr() % PAGE_BYTES + bytes.len()).next_multiple_of(PAGE_BYTES);
-        let charge = memlock::charge(purpose, pinned)?;
-        // Data is only looked at after a completion, so its order on the bus does not matter.
-        // The flag is an optional one: a kernel or device without it ignores it.
-        let flags = flags | ffi::IBV_ACCESS_RELAXED_ORDERING;
-        let register = self.device().api.ibv_reg_mr_iova2;
-        let address = bytes.addr() as u64;
-        // SAFETY: the domain is alive, and the caller answers for the memory.
-        let handle = unsafe { register(self.handle(), bytes.cast(), bytes.len(), address, flags) };
-        let handle = Handle::new(handle, "register memory").map_err(|error| match error {
-            Error::Refused { source, .. } if source.kind() == ErrorKind::OutOfMemory => {
-                Error::Memlock
-            }
-            other => other,
-        })?;
-        // SAFETY: the library has just filled the structure.
-        let ffi::ibv_mr { lkey: local, rkey: remote, .. } = unsafe { *handle.get() };
-        let keys = Keys { local, remote };
-        Ok(Region { handle, keys, domain: self.raw.clone(), _charge: charge })
+    #[cold]
+    fn register_slab(&self, slab: &Arc<Slab>, key: u64, flags: c_uint) -> Result<SlabRegion> {
+        let register = move |domain: &Arc<RawDomain>, slab: &Slab| {
+            // SAFETY: a slab drops its attachments before it is unmapped, and the blocking thread
+            // lets go of the region before the slab.
+            unsafe { Region::new(domain, slab.memory().as_ptr(), flags, Purpose::Slab) }
+        };
+        let cell = SlabRegion::default();
+        if self.role == Role::Server && memlock::limit_bytes().is_none() {
+            let (domain, slab, cell) = (self.raw.clone(), slab.clone(), cell.clone());
+            tokio::task::spawn_blocking(move || {
+                let _ = cell.set(register(&domain, &slab).ok());
+                drop((cell, slab));
+            });
+        } else {
+            let _ = cell.set(Some(register(&self.raw, slab)?));
+        }
+        let mut slabs = self.slabs.lock();
+        slabs.retain(|(slab, _)| slab.strong_count() > 0);
+        slabs.push((Arc::downgrade(slab), key));
+        Ok(cell)
+    }
+
+    /// One that `is_needed` is given past the role's limit.
+    pub(crate) fn take_slot(&self, bytes: usize, is_needed: bool) -> Result<Slot> {
+        if !is_needed && self.role.message_bytes() >= self.role.message_bytes_limit() {
+            return Err(Error::Memlock);
+        }
+        let slot = self.with_slots(bytes, |slots| slots.take(&self.raw, bytes))?;
+        self.role.gauge().fetch_add(bytes, Relaxed);
+        Ok(slot)
+    }
+
+    /// The device must be done with the slot.
+    pub(crate) fn return_slot(&self, bytes: usize, slot: Slot) {
+        self.role.gauge().fetch_sub(bytes, Relaxed);
+        self.with_slots(bytes, |slots| slots.free.push(slot));
+    }
+
+    fn with_slots<R>(&self, bytes: usize, act: impl FnOnce(&mut Slots) -> R) -> R {
+        let mut all = self.slots.lock();
+        let index = all.iter().position(|(size, _)| *size == bytes).unwrap_or_else(|| {
+            all.push((bytes, Slots::default()));
+            all.len() - 1
+        });
+        act(&mut all[index].1)
     }
 
     pub(crate) fn handle(&self) -> *mut ffi::ibv_pd {
         self.raw.handle.get()
     }
-
-    fn flags(&self, access: Access) -> c_uint {
-        access.flags(self.device().limits().is_iwarp)
-    }
-
-    fn attachment_key(&self, flags: c_uint) -> u64 {
-        self.serial << 8 | u64::from(flags)
-    }
 }
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        let slabs = std::mem::take(&mut *self.slabs.lock());
-        for slab in slabs.iter().filter_map(Weak::upgrade) {
-            for access in ALL_ACCESS {
-                slab.detach(self.attachment_key(self.flags(access)));
-            }
+        for (slab, key) in std::mem::take(&mut *self.slabs.lock()) {
+            slab.upgrade().inspect(|slab| slab.detach(key));
         }
     }
 }
@@ -189,56 +205,20 @@ impl Drop for Domain {
 /// The device's permission to use a buffer. With any other buffer, the operation fails.
 pub struct Registration {
     pub(crate) keys: Keys,
+    /// Of the buffer's first byte.
+    address: usize,
     /// The region, if it was made for one operation.
     own: Option<(Region, Arc<Slab>)>,
 }
 
 impl Registration {
-    /// Whether other work may be waiting for this to be dropped.
-    pub(crate) fn is_scarce(&self) -> bool {
+    pub(crate) fn is_for(&self, buffer: &Buffer) -> bool {
+        self.address == buffer.address().addr()
+    }
+
+    /// Whether it ends when this is dropped. If so, other work may be waiting for that.
+    pub(crate) fn is_own(&self) -> bool {
         self.own.is_some()
-    }
-
-    /// Hands `memory` to the peer, from byte `offset` on.
-    pub fn lend(self, memory: Lent, offset: usize) -> Loan {
-        let address = (memory.buffer().address().addr() + offset) as u64;
-        Loan { remote: Remote { key: self.keys.remote, address }, _registration: self, memory }
-    }
-}
-
-#[derive(Debug)]
-pub enum Lent {
-    /// For the peer to fill.
-    Sink(Buffer),
-    /// For the peer to read.
-    Source(Arc<Buffer>),
-}
-
-impl Lent {
-    pub fn buffer(&self) -> &Buffer {
-        match self {
-            Self::Sink(buffer) => buffer,
-            Self::Source(buffer) => buffer,
-        }
-    }
-}
-
-/// Memory that a peer is using. End it, or drop it, only once the peer has said that it is done
-/// or the queue pair has been dropped. The peer is trusted to keep to that.
-pub struct Loan {
-    remote: Remote,
-    _registration: Registration,
-    memory: Lent,
-}
-
-impl Loan {
-    /// What the peer needs to reach the memory.
-    pub fn remote(&self) -> Remote {
-        self.remote
-    }
-
-    pub fn end(self) -> Lent {
-        self.memory
     }
 }
 

@@ -104,6 +104,12 @@ impl EventChannel {
             }
             _ => return None,
         };
+        // A negative status is an errno, and a positive one the fabric's reason for a refusal.
+        let reason = match event.status {
+            0 => reason.to_owned(),
+            ..0 => format!("{reason}: {}", io::Error::from_raw_os_error(-event.status)),
+            code => format!("{reason} (reason {code})"),
+        };
         Some(Event::Closed(io::Error::new(kind, reason)))
     }
 }

@@ -5,7 +5,7 @@
 //! [`CompletionQueue`]. Nothing here blocks: wait for the two descriptors to become readable.
 //!
 //! A buffer is moved into the operation that uses it, and comes back with its completion. Dropping
-//! a queue pair stops the device before it frees anything. `examples/loopback.rs` shows it all.
+//! a queue pair stops the device before it frees anything.
 
 #![allow(unsafe_code)]
 
@@ -14,23 +14,28 @@ mod device;
 mod domain;
 mod endpoint;
 mod events;
+mod failure;
 mod ffi;
 mod listener;
 mod mailbox;
 pub mod memlock;
 mod queue_pair;
+mod region;
 mod send_queue;
+mod slots;
 mod watched;
 
 use std::io;
 
 pub use completion::{Completion, CompletionQueue};
-pub use device::{Device, Limits, probe};
-pub use domain::{Access, Domain, Lent, Loan, Registration};
+pub use device::{Device, DeviceEvent, Limits, probe};
+pub use domain::{Access, Domain, Registration, Role};
 pub use endpoint::{Endpoint, Token};
 pub use events::{Event, EventChannel, Offer};
+pub use failure::Failure;
 pub use listener::Listener;
-pub use queue_pair::{Done, Piece, QueuePair, Release, Remote, Sizes};
+pub use queue_pair::{Done, Lent, Loan, Permit, Piece, QueuePair, Release, Remote, Sizes};
+pub use region::registrations_on_this_thread;
 pub use watched::Watched;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,9 +47,13 @@ pub enum Error {
     /// Trying again helps once other operations have ended.
     #[error("the memlock limit leaves no room to pin more memory; {}", memlock::REMEDY)]
     Memlock,
+    /// Trying again helps soon.
+    #[error("the memory is still being registered")]
+    Registering,
+    #[error("{0}")]
+    Completion(Failure),
     #[error("cannot {action}: {source}")]
     Refused { action: &'static str, source: io::Error },
-    /// An operation ended in an error, and the queue pair is of no further use.
     #[error("{0}")]
     Failed(&'static str),
 }
@@ -57,7 +66,9 @@ impl From<Error> for io::Error {
             Error::NoLibrary(_) | Error::NoDevice => io::ErrorKind::Unsupported,
             Error::Memlock => io::ErrorKind::OutOfMemory,
             Error::Refused { source, .. } => source.kind(),
-            Error::Failed(_) => io::ErrorKind::ConnectionAborted,
+            Error::Registering => io::ErrorKind::WouldBlock,
+            Error::Completion(failure) if failure.is_flush() => io::ErrorKind::ConnectionReset,
+            Error::Completion(_) | Error::Failed(_) => io::ErrorKind::ConnectionAborted,
         };
         Self::new(kind, error)
     }

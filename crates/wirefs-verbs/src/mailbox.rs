@@ -1,126 +1,135 @@
-//! The registered slots in which one queue pair sends and receives messages.
-//!
-//! Receives and Sends each complete in order, so both kinds of slot are used in a ring.
+//! The slots in which one queue pair sends and receives messages. Both kinds complete in order.
 
 use std::collections::VecDeque;
-use std::{ptr, slice};
+use std::slice;
+use std::sync::Arc;
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use crate::ffi::ibv_sge;
+use crate::slots::Slot;
+use crate::{Domain, Result, Sizes};
 
-use crate::domain::Region;
-use crate::ffi::{self, Handle, ibv_sge};
-use crate::memlock::Purpose;
-use crate::{Domain, Error, Result, Sizes};
-
-struct Mapping {
-    base: Handle<u8>,
-    length: usize,
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the queue pair and the region are gone. A failure only leaks.
-        let _ = unsafe { mm::munmap(self.base.get().cast(), self.length) };
-    }
-}
-
+/// It must outlive the device's queue pair.
 pub struct Mailbox {
-    region: Region,
-    mapping: Mapping,
+    domain: Arc<Domain>,
     sizes: Sizes,
-    /// The slot of the oldest message, and the length of each that has arrived.
-    first_arrived: usize,
-    arrived: VecDeque<usize>,
-    /// The slots just before `first_arrived`, which the device does not have.
-    unposted: usize,
-    next_send: usize,
-    free_sends: usize,
+    /// How many receive slots there are, and should be.
+    receives: usize,
+    wanted_receives: usize,
+    unposted: Vec<Slot>,
+    posted: VecDeque<Slot>,
+    arrived: VecDeque<(Slot, usize)>,
+    spare_sends: Vec<Slot>,
+    sending: VecDeque<Slot>,
 }
 
 impl Mailbox {
-    pub fn new(domain: &Domain, sizes: Sizes) -> Result<Self> {
-        let (length, action) = (sizes.mailbox_bytes(), "map message buffers");
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
-        let base =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE) }
-                .map_err(|errno| Error::Refused { action, source: errno.into() })?;
-        let mapping = Mapping { base: Handle::new(base.cast(), action)?, length };
-        let bytes = ptr::slice_from_raw_parts_mut(base.cast(), length);
-        // SAFETY: the region's field comes before the mapping's, so it is dropped first.
-        let region =
-            unsafe { domain.register_bytes(bytes, ffi::IBV_ACCESS_LOCAL_WRITE, Purpose::Mailbox) }?;
-        Ok(Self {
-            region,
-            mapping,
+    pub fn new(domain: &Arc<Domain>, sizes: Sizes) -> Result<Self> {
+        let (unposted, posted, arrived, spare_sends, sending) = Default::default();
+        let (domain, receives) = (domain.clone(), sizes.least_receives);
+        let mut mailbox = Self {
+            domain,
             sizes,
-            first_arrived: 0,
-            arrived: VecDeque::with_capacity(sizes.receives),
-            unposted: sizes.receives,
-            next_send: 0,
-            free_sends: sizes.sends,
-        })
+            receives,
+            wanted_receives: receives,
+            unposted,
+            posted,
+            arrived,
+            spare_sends,
+            sending,
+        };
+        for _ in 0..receives {
+            mailbox.unposted.push(mailbox.domain.take_slot(sizes.receive_bytes, true)?);
+        }
+        mailbox.spare_sends.push(mailbox.domain.take_slot(sizes.send_bytes, true)?);
+        Ok(mailbox)
+    }
+
+    pub fn set_receives(&mut self, wanted: usize) -> usize {
+        let wanted = wanted.clamp(self.sizes.least_receives, self.sizes.receives);
+        while self.receives < wanted
+            && let Ok(slot) = self.domain.take_slot(self.sizes.receive_bytes, false)
+        {
+            self.unposted.push(slot);
+            self.receives += 1;
+        }
+        self.wanted_receives = wanted.min(self.receives);
+        self.wanted_receives
     }
 
     /// The next receive slot to give to the device.
     pub fn take_unposted(&mut self) -> Option<ibv_sge> {
-        let slot = (self.first_arrived + self.sizes.receives - self.unposted) % self.sizes.receives;
-        self.unposted = self.unposted.checked_sub(1)?;
-        Some(self.entry(self.receive_slot(slot), self.sizes.receive_bytes))
+        let slot = self.unposted.pop()?;
+        let entry = slot.entry(self.sizes.receive_bytes);
+        self.posted.push_back(slot);
+        Some(entry)
     }
 
     /// # Safety
     /// The device must have completed the oldest posted receive.
     pub unsafe fn arrive(&mut self, length: usize) {
-        self.arrived.push_back(length.min(self.sizes.receive_bytes));
+        let length = length.min(self.sizes.receive_bytes);
+        self.arrived.extend(self.posted.pop_front().map(|slot| (slot, length)));
     }
 
     pub fn message(&self) -> Option<&[u8]> {
-        let length = *self.arrived.front()?;
+        let (slot, length) = self.arrived.front()?;
         // SAFETY: the device is done with the slot, and posting it again needs `&mut self`.
-        Some(unsafe { slice::from_raw_parts(self.receive_slot(self.first_arrived), length) })
+        Some(unsafe { slice::from_raw_parts(slot.start(), *length) })
     }
 
     pub fn release_message(&mut self) {
-        if self.arrived.pop_front().is_some() {
-            self.first_arrived = (self.first_arrived + 1) % self.sizes.receives;
-            self.unposted += 1;
+        match self.arrived.pop_front() {
+            Some((slot, _)) if self.receives > self.wanted_receives => {
+                self.receives -= 1;
+                self.domain.return_slot(self.sizes.receive_bytes, slot);
+            }
+            released => self.unposted.extend(released.map(|(slot, _)| slot)),
         }
     }
 
     pub fn can_send(&self) -> bool {
-        self.free_sends > 0
+        !self.spare_sends.is_empty()
     }
 
-    /// Joins `parts` in the next send slot. Panics if there is none, or they do not fit.
+    /// Joins `parts` in a send slot. Panics if there is none, or they do not fit.
     pub fn fill(&mut self, parts: &[&[u8]]) -> ibv_sge {
-        assert!(self.can_send());
-        let Sizes { receives, sends, send_bytes, .. } = self.sizes;
-        let start = self.receive_slot(receives).wrapping_add(self.next_send * send_bytes);
-        // SAFETY: the slot lies in the mapping, and the Send that last used it has completed.
-        let slot = unsafe { slice::from_raw_parts_mut(start, send_bytes) };
+        let slot = self.spare_sends.pop().expect("the caller has seen that it can send");
+        // SAFETY: the slot has this length, and the Send that last used it has completed.
+        let bytes = unsafe { slice::from_raw_parts_mut(slot.start(), self.sizes.send_bytes) };
         let mut length = 0;
         for part in parts {
-            slot[length..length + part.len()].copy_from_slice(part);
+            bytes[length..length + part.len()].copy_from_slice(part);
             length += part.len();
         }
-        self.next_send = (self.next_send + 1) % sends;
-        self.free_sends -= 1;
-        self.entry(start, length)
+        let entry = slot.entry(length);
+        self.sending.push_back(slot);
+        if self.spare_sends.is_empty() && self.sending.len() < self.sizes.sends {
+            self.spare_sends.extend(self.domain.take_slot(self.sizes.send_bytes, false));
+        }
+        entry
     }
 
     /// # Safety
     /// The device must have completed the oldest Send.
     pub unsafe fn free_send(&mut self) {
-        self.free_sends += 1;
+        self.spare_sends.extend(self.sending.pop_front());
     }
 
-    fn receive_slot(&self, slot: usize) -> *mut u8 {
-        self.mapping.base.get().wrapping_add(slot * self.sizes.receive_bytes)
+    pub fn trim(&mut self) {
+        for slot in self.spare_sends.drain(self.spare_sends.len().min(1)..) {
+            self.domain.return_slot(self.sizes.send_bytes, slot);
+        }
     }
+}
 
-    fn entry(&self, start: *mut u8, length: usize) -> ibv_sge {
-        let addr = start.expose_provenance() as u64;
-        ibv_sge { addr, length: length as u32, lkey: self.region.keys.local }
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        let arrived = self.arrived.drain(..).map(|(slot, _)| slot);
+        for slot in self.unposted.drain(..).chain(self.posted.drain(..)).chain(arrived) {
+            self.domain.return_slot(self.sizes.receive_bytes, slot);
+        }
+        for slot in self.spare_sends.drain(..).chain(self.sending.drain(..)) {
+            self.domain.return_slot(self.sizes.send_bytes, slot);
+        }
     }
 }

@@ -12,7 +12,7 @@ use wirefs_proto::xdr::{Decoder, Encoder};
 use wirefs_sys::buffer::{Buffer, Pool};
 use wirefs_verbs::{
     Access, Completion, CompletionQueue, Domain, Done, Endpoint, Event, EventChannel, Lent, Offer,
-    Piece, QueuePair, Release, Remote, Sizes,
+    Piece, QueuePair, Release, Remote, Role, Sizes,
 };
 
 use super::{BLOCK_BYTES, Meter, Order, PATIENCE, Streams, block, garbled, pool, together};
@@ -21,8 +21,14 @@ use crate::report::Direction;
 
 /// Operations in flight on each queue pair.
 pub const DEPTH: u32 = 4;
-const SIZES: Sizes =
-    Sizes { receives: 1, receive_bytes: 64, sends: 1, send_bytes: 64, send_queue: 8 };
+const SIZES: Sizes = Sizes {
+    least_receives: 1,
+    receives: 1,
+    receive_bytes: 64,
+    sends: 1,
+    send_bytes: 64,
+    send_queue: 8,
+};
 const RESOLVE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Bytes a second over `streams` queue pairs to an agent.
@@ -39,18 +45,13 @@ pub fn measure(
         ready.wait();
         let (mut side, buffer) = (connected?, block(&pool));
         let access = [Access::PeerWrites, Access::PeerReads][direction as usize];
-        let registration = side.pair.domain().register(&buffer, 0..BLOCK_BYTES, access)?;
-        let loan = match direction {
-            Direction::Read => registration.lend(Lent::Sink(buffer), 0),
-            Direction::Write => registration.lend(Lent::Source(Arc::new(buffer)), 0),
-        };
+        let permit = side.pair.permit(&buffer, 0..BLOCK_BYTES, access)?;
+        // The queue pair keeps the buffer until the agent has lost its way in.
+        let (_loan, remote) = side.pair.lend(permit, Lent::Sink(buffer));
         let mut order = Order { direction, slice }.encode();
-        Encoder::new(&mut order).u32(loan.remote().key).u64(loan.remote().address);
+        Encoder::new(&mut order).u32(remote.key).u64(remote.address);
         side.pair.send(&[&order]);
         let answer = side.receive(slice + PATIENCE);
-        // The agent must lose its way in before the buffer is freed.
-        drop(side);
-        drop(loan);
         Ok(Decoder::new(&answer?).u64().map_err(|_| garbled())? as f64)
     })
 }
@@ -140,7 +141,8 @@ impl Side {
     fn new(endpoint: Endpoint) -> io::Result<Self> {
         let device = endpoint.device()?;
         let completions = CompletionQueue::new(&device, SIZES.completions())?;
-        let pair = QueuePair::new(endpoint, &Domain::new(&device)?, &completions, SIZES)?;
+        let pair =
+            QueuePair::new(endpoint, &Domain::new(&device, Role::Client)?, &completions, SIZES)?;
         Ok(Self { pair, completions })
     }
 
@@ -180,7 +182,7 @@ impl Side {
         let (mut meter, mut in_flight) = (Meter::start(order.slice), 0);
         loop {
             while let Some(buffer) = free.pop() {
-                match self.pair.domain().register(&buffer, 0..BLOCK_BYTES, access) {
+                match self.pair.register(&buffer, 0..BLOCK_BYTES, access) {
                     Ok(key) if order.direction == Direction::Read => {
                         self.pair.write(buffer, key, piece, Release::Promptly);
                     }

@@ -76,7 +76,10 @@ pub(super) fn accept_rdma(
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
                 return Err(refusal("RDMA", address, "--rdma-port", &error));
             }
-            Err(error) => absence = Some(error),
+            Err(error) => {
+                loops.await_rdma(address, config.traffic_class);
+                absence = Some(error);
+            }
         }
     }
     if let (None, Some(error)) = (bound, absence) {

@@ -4,15 +4,18 @@ use std::ops::Range;
 
 use wirefs_sys::buffer::Buffer;
 use wirefs_verbs::{
-    Access, Error, Lent, Loan, Piece, QueuePair, Registration, Release, Remote, Result, Sizes,
+    Access, Error, Lent, Loan, Permit, Piece, QueuePair, Registration, Release, Remote, Result,
+    Sizes,
 };
 
-/// The methods are those of [`QueuePair`] and its domain.
+/// The methods are those of [`QueuePair`].
 pub(super) trait Link {
     type Registration;
+    type Permit;
     type Loan;
 
     fn sizes(&self) -> &Sizes;
+    fn set_receives(&mut self, wanted: usize) -> usize;
     fn message(&self) -> Option<&[u8]>;
     fn release_message(&mut self);
     fn can_send(&self) -> bool;
@@ -22,7 +25,7 @@ pub(super) trait Link {
     }
     fn flush(&mut self) -> Result<()>;
 
-    /// `None` means that the memlock limit has no room just now.
+    /// `None` means not just now: the memlock limit has no room, or another thread is at it.
     fn register(
         &self,
         buffer: &Buffer,
@@ -39,16 +42,30 @@ pub(super) trait Link {
         release: Release,
     );
 
-    fn lend(&self, key: Self::Registration, memory: Lent, offset: usize) -> (Self::Loan, Remote);
-    fn take_back(loan: Self::Loan) -> Lent;
+    /// `None` as for [`register`](Self::register).
+    fn permit(
+        &mut self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<Option<Self::Permit>>;
+    fn lend(&mut self, permit: Self::Permit, memory: Lent) -> (Self::Loan, Remote);
+    fn revoke(&mut self, loan: &Self::Loan) -> bool;
+    fn take_back(&mut self, loan: Self::Loan) -> Lent;
+    fn shut(&mut self);
 }
 
 impl Link for QueuePair {
     type Registration = Registration;
+    type Permit = Permit;
     type Loan = Loan;
 
     fn sizes(&self) -> &Sizes {
         self.sizes()
+    }
+
+    fn set_receives(&mut self, wanted: usize) -> usize {
+        self.set_receives(wanted)
     }
 
     fn message(&self) -> Option<&[u8]> {
@@ -77,10 +94,7 @@ impl Link for QueuePair {
         range: Range<usize>,
         access: Access,
     ) -> Result<Option<Registration>> {
-        match self.domain().register(buffer, range, access) {
-            Err(Error::Memlock) => Ok(None),
-            registered => registered.map(Some),
-        }
+        unless_later(self.register(buffer, range, access))
     }
 
     fn read(&mut self, sink: Buffer, key: Registration, pieces: impl Iterator<Item = Piece>) {
@@ -97,13 +111,35 @@ impl Link for QueuePair {
         self.write(source, key, pieces, release);
     }
 
-    fn lend(&self, key: Registration, memory: Lent, offset: usize) -> (Loan, Remote) {
-        let loan = key.lend(memory, offset);
-        let remote = loan.remote();
-        (loan, remote)
+    fn permit(
+        &mut self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<Option<Permit>> {
+        unless_later(self.permit(buffer, range, access))
     }
 
-    fn take_back(loan: Loan) -> Lent {
-        loan.end()
+    fn lend(&mut self, permit: Permit, memory: Lent) -> (Loan, Remote) {
+        self.lend(permit, memory)
+    }
+
+    fn revoke(&mut self, loan: &Loan) -> bool {
+        self.revoke(loan)
+    }
+
+    fn take_back(&mut self, loan: Loan) -> Lent {
+        self.take_back(loan)
+    }
+
+    fn shut(&mut self) {
+        self.shut();
+    }
+}
+
+fn unless_later<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Memlock | Error::Registering) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

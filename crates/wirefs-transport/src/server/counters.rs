@@ -39,6 +39,12 @@ pub struct LoopCounters {
     pub rdma_connections: Counter,
     /// RDMA credits that the loop's connections hold now.
     pub credits: Counter,
+    /// RDMA connections that were refused or ended in an error.
+    pub rdma_failures: Counter,
+    /// Asynchronous events of RDMA devices.
+    pub rdma_events: Counter,
+    /// Memory registered or deregistered on the loop's thread.
+    pub registrations: Counter,
     pub calls: Counter,
     /// Calls that went on to a worker.
     pub parked_calls: Counter,

@@ -63,7 +63,13 @@ impl<S: Service> Server<S> {
         let mut loops = Loops { orders: Vec::new(), admissions: Admissions::new(count) };
         let mut threads = Vec::new();
         for index in 0..count {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                // One thread does what is slow in RDMA. It stays, since `rdma resource` names it.
+                .max_blocking_threads(1)
+                .thread_keep_alive(std::time::Duration::MAX)
+                .thread_name("wirefs-rdma")
+                .build()?;
             let (sender, orders) = mpsc::unbounded_channel();
             loops.orders.push(sender);
             let (service, pool) = (service.clone(), Pool::new(budget.part(count)));

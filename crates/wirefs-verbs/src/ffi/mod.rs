@@ -52,6 +52,9 @@ functions! {
         fn ibv_ack_cq_events(*mut ibv_cq, c_uint);
         fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
+        fn ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+        fn ibv_ack_async_event(*mut ibv_async_event);
+        fn ibv_event_type_str(c_uint) -> *const c_char;
         fn ibv_wc_status_str(c_uint) -> *const c_char;
     }
     "librdmacm.so.1" {
@@ -94,6 +97,14 @@ pub struct Handle<T>(NonNull<T>);
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
 
 impl<T> Handle<T> {
     /// Takes the result of a call that returns null and sets errno when it fails.

@@ -57,7 +57,12 @@ structures! {
     }
     struct ibv_context {
         device: *mut ibv_device,
-        _before_poll: [usize; 11],
+        _before_windows: [usize; 7],
+        alloc_mw as "ops.alloc_mw":
+            Option<unsafe extern "C" fn(*mut ibv_pd, c_uint) -> *mut ibv_mw>,
+        _bind: usize,
+        dealloc_mw as "ops.dealloc_mw": Option<unsafe extern "C" fn(*mut ibv_mw) -> c_int>,
+        _before_poll: usize,
         poll_cq as "ops.poll_cq":
             Option<unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int>,
         req_notify_cq as "ops.req_notify_cq":
@@ -69,7 +74,8 @@ structures! {
         cmd_fd: c_int, async_fd: c_int, num_comp_vectors: c_int, ..
     }
     struct ibv_device_attr {
-        _identity: [u64; 10], max_mr_size: u64, page_size_cap: u64, _vendor: [u32; 3],
+        fw_ver: [c_char; 64], _guids: [u64; 2], max_mr_size: u64, page_size_cap: u64,
+        vendor_id: u32, vendor_part_id: u32, hw_ver: u32,
         max_qp: c_int, max_qp_wr: c_int, device_cap_flags: c_uint, _scatter: [c_int; 3],
         max_cqe: c_int, max_mr: c_int,
         max_pd: c_int, max_qp_rd_atom: c_int, _others: [c_int; 2], max_qp_init_rd_atom: c_int,
@@ -78,6 +84,8 @@ structures! {
     struct ibv_port_attr { _link: [u32; 5], max_msg_sz: u32, _rest: [u32; 7], }
     struct ibv_pd { context: *mut ibv_context, .. }
     struct ibv_mr { _owner: [usize; 4], handle: u32, lkey: u32, rkey: u32, }
+    struct ibv_mw { context: *mut ibv_context, pd: *mut ibv_pd, rkey: u32, .. }
+    struct ibv_async_event { _element: usize, event_type: c_uint, }
     struct ibv_comp_channel { context: *mut ibv_context, fd: c_int, .. }
     struct ibv_cq { context: *mut ibv_context, .. }
     struct ibv_qp { context: *mut ibv_context, _queues: [usize; 5], handle: u32, qp_num: u32, .. }
@@ -103,7 +111,12 @@ structures! {
     struct ibv_send_wr {
         wr_id: u64, next: *mut ibv_send_wr, sg_list: *mut ibv_sge, num_sge: c_int,
         opcode: c_uint, send_flags: c_uint, invalidate_rkey: u32,
-        remote_addr as "wr.rdma.remote_addr": u64, rkey as "wr.rdma.rkey": u32, _rest: [u64; 9],
+        remote_addr as "wr.rdma.remote_addr": u64, rkey as "wr.rdma.rkey": u32, _others: [u32; 7],
+        window as "bind_mw.mw": *mut ibv_mw, window_key as "bind_mw.rkey": u32,
+        window_region as "bind_mw.bind_info.mr": *mut ibv_mr,
+        window_address as "bind_mw.bind_info.addr": u64,
+        window_length as "bind_mw.bind_info.length": u64,
+        window_flags as "bind_mw.bind_info.mw_access_flags": c_uint,
     }
     struct ibv_recv_wr {
         wr_id: u64, next: *mut ibv_recv_wr, sg_list: *mut ibv_sge, num_sge: c_int,
@@ -132,6 +145,7 @@ constants! {
     IBV_ACCESS_LOCAL_WRITE: c_uint = 1;
     IBV_ACCESS_REMOTE_WRITE: c_uint = 2;
     IBV_ACCESS_REMOTE_READ: c_uint = 4;
+    IBV_ACCESS_MW_BIND: c_uint = 16;
     IBV_ACCESS_RELAXED_ORDERING: c_uint = 1 << 20;
     IBV_QPT_RC: c_uint = 2;
     IBV_QPS_RTR: c_uint = 2;
@@ -140,12 +154,26 @@ constants! {
     IBV_WR_RDMA_WRITE: c_uint = 0;
     IBV_WR_SEND: c_uint = 2;
     IBV_WR_RDMA_READ: c_uint = 4;
+    IBV_WR_LOCAL_INV: c_uint = 7;
+    IBV_WR_BIND_MW: c_uint = 8;
     IBV_WR_SEND_WITH_INV: c_uint = 9;
     IBV_DEVICE_MEM_MGT_EXTENSIONS: c_uint = 1 << 21;
+    IBV_DEVICE_MEM_WINDOW_TYPE_2B: c_uint = 1 << 24;
+    IBV_MW_TYPE_2: c_uint = 2;
     IBV_SEND_SIGNALED: c_uint = 2;
     IBV_SEND_INLINE: c_uint = 8;
     IBV_WC_SUCCESS: c_uint = 0;
+    IBV_WC_LOC_LEN_ERR: c_uint = 1;
+    IBV_WC_WR_FLUSH_ERR: c_uint = 5;
+    IBV_WC_REM_INV_REQ_ERR: c_uint = 9;
+    IBV_WC_REM_ACCESS_ERR: c_uint = 10;
+    IBV_WC_RETRY_EXC_ERR: c_uint = 12;
+    IBV_WC_RNR_RETRY_EXC_ERR: c_uint = 13;
+    IBV_EVENT_QP_ACCESS_ERR: c_uint = 3;
     IBV_EVENT_COMM_EST: c_uint = 4;
+    IBV_EVENT_DEVICE_FATAL: c_uint = 8;
+    IBV_EVENT_PORT_ACTIVE: c_uint = 9;
+    IBV_EVENT_PORT_ERR: c_uint = 10;
     RDMA_PS_TCP: c_uint = 0x106;
     RDMA_OPTION_ID: c_int = 0;
     RDMA_OPTION_ID_TOS: c_int = 0;

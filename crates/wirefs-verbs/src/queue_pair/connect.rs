@@ -13,15 +13,15 @@ use crate::send_queue::SendQueue;
 use crate::{CompletionQueue, Domain, Endpoint, Error, Offer, Result};
 
 /// Sends up to this long travel in the work request itself. No call reports a device's limit,
-/// so the sizes are tried in turn.
-const INLINE_BYTES: [u32; 2] = [220, 0];
+/// so the sizes are tried in turn: Broadcom takes 96, and soft-iWARP 80.
+const INLINE_BYTES: [u32; 5] = [220, 96, 80, 48, 0];
 
 /// Times that a packet is sent again before the peer counts as dead. To soft-RoCE, 7 means for ever.
 const RETRIES: u8 = 6;
 
 impl QueuePair {
-    /// Gives a queue pair to a request, or to an endpoint whose route is resolved, and posts every
-    /// receive. `domain` and `completions` must be of the endpoint's device.
+    /// Gives a queue pair to a request, or to an endpoint whose route is resolved, and posts its
+    /// receives. `domain` and `completions` must be of the endpoint's device.
     pub fn new(
         endpoint: Endpoint,
         domain: &Arc<Domain>,
@@ -31,10 +31,11 @@ impl QueuePair {
         static SERIALS: AtomicU32 = AtomicU32::new(0);
         let mailbox = Mailbox::new(domain, sizes)?;
         let create = |inline_bytes| create(&endpoint, domain, completions, &sizes, inline_bytes);
-        let (handle, inline_bytes) =
-            create(INLINE_BYTES[0]).or_else(|_| create(INLINE_BYTES[1]))?;
+        let (handle, inline_bytes) = INLINE_BYTES[1..]
+            .iter()
+            .fold(create(INLINE_BYTES[0]), |made, &bytes| made.or_else(|_| create(bytes)))?;
         let mut pair = Self {
-            handle,
+            handle: Some(handle),
             endpoint,
             // Never 0, which marks a completion that has been used.
             serial: SERIALS.fetch_add(1, Relaxed) % u32::MAX + 1,
@@ -43,6 +44,9 @@ impl QueuePair {
             mailbox,
             queue: SendQueue::new(sizes.send_queue),
             unsignalled_sends: 0,
+            loans: Vec::new(),
+            free_loans: Vec::new(),
+            spare_windows: Vec::new(),
             domain: domain.clone(),
             _completions: completions.clone(),
         };
@@ -70,7 +74,7 @@ impl QueuePair {
         private_data: &[u8],
         traffic_class: Option<u8>,
     ) -> Result<()> {
-        let (api, id) = (self.endpoint.api(), self.endpoint.id());
+        let (api, id, _) = (self.endpoint.api(), self.endpoint.id(), self.handle()?);
         let limits = self.domain.device().limits();
         let mut terms = terms(private_data);
         terms.initiator_depth = offer.reads_issued.min(limits.reads_issued);
@@ -109,7 +113,7 @@ impl QueuePair {
         let query = self.endpoint.api().ibv_query_qp;
         let (mut now, mut first) = Default::default();
         // SAFETY: the queue pair is alive, and both structures are whole.
-        check(unsafe { query(self.handle.get(), &mut now, ffi::IBV_QP_AV, &mut first) }, "query")?;
+        check(unsafe { query(self.handle()?, &mut now, ffi::IBV_QP_AV, &mut first) }, "query")?;
         Ok(now.traffic_class)
     }
 
@@ -125,7 +129,7 @@ impl QueuePair {
         }
         (settings.max_rd_atomic, settings.max_dest_rd_atomic) = (reads_issued, 0);
         // SAFETY: the queue pair is alive, and the structure is whole.
-        check(unsafe { (api.ibv_modify_qp)(self.handle.get(), &mut settings, mask) }, action)
+        check(unsafe { (api.ibv_modify_qp)(self.handle()?, &mut settings, mask) }, action)
     }
 }
 

@@ -3,9 +3,11 @@
 //! Operations are staged, and [`QueuePair::flush`] gives them to the device in one call.
 
 mod connect;
+mod lend;
 mod post;
 
 use std::ffi::c_uint;
+use std::ops::Range;
 use std::sync::Arc;
 
 use wirefs_sys::buffer::Buffer;
@@ -13,12 +15,15 @@ use wirefs_sys::buffer::Buffer;
 use crate::ffi::{self, Handle, ibv_sge};
 use crate::mailbox::Mailbox;
 use crate::send_queue::{SEQUENCES, SendQueue};
-use crate::{Completion, CompletionQueue, Domain, Endpoint, Registration, Result};
+use crate::{Access, Completion, CompletionQueue, Domain, Endpoint, Registration, Result};
+use lend::{Binding, Lending, Window};
+pub use lend::{Lent, Loan, Permit};
 
 /// How much a queue pair holds. None may be zero, or above the device's limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
-    /// Messages that can arrive before one is released, and the longest.
+    /// Messages that can arrive before one is released: at first, and at most. And the longest.
+    pub least_receives: usize,
     pub receives: usize,
     pub receive_bytes: usize,
     /// Messages that can be on their way out, and the longest.
@@ -32,10 +37,6 @@ impl Sizes {
     /// The most completions that can be pending. A broken connection reports every request.
     pub fn completions(&self) -> usize {
         self.receives + self.send_queue
-    }
-
-    pub fn mailbox_bytes(&self) -> usize {
-        self.receives * self.receive_bytes + self.sends * self.send_bytes
     }
 }
 
@@ -75,16 +76,22 @@ struct Work {
     remote: Remote,
     /// The last request of an operation holds the memory of them all.
     memory: Option<(Registration, Buffer)>,
+    binding: Option<Binding>,
 }
 
 impl Work {
+    fn new(opcode: c_uint, local: ibv_sge, remote: Remote) -> Self {
+        Self { opcode, local, remote, memory: None, binding: None }
+    }
+
     fn is_send(&self) -> bool {
         matches!(self.opcode, ffi::IBV_WR_SEND | ffi::IBV_WR_SEND_WITH_INV)
     }
 }
 
 pub struct QueuePair {
-    handle: Handle<ffi::ibv_qp>,
+    /// Absent once it is shut.
+    handle: Option<Handle<ffi::ibv_qp>>,
     endpoint: Endpoint,
     serial: u32,
     sizes: Sizes,
@@ -92,6 +99,9 @@ pub struct QueuePair {
     mailbox: Mailbox,
     queue: SendQueue<Work>,
     unsignalled_sends: usize,
+    loans: Vec<Option<Lending>>,
+    free_loans: Vec<usize>,
+    spare_windows: Vec<Window>,
     domain: Arc<Domain>,
     _completions: Arc<CompletionQueue>,
 }
@@ -112,6 +122,30 @@ impl QueuePair {
 
     pub fn sizes(&self) -> &Sizes {
         &self.sizes
+    }
+
+    /// Asks for this many receives, and returns how many there will be: memory may allow fewer.
+    /// New ones are posted before any Send staged after this, and a surplus goes as it is used.
+    pub fn set_receives(&mut self, wanted: usize) -> usize {
+        self.mailbox.set_receives(wanted)
+    }
+
+    /// Gives back the send slots that a burst has left.
+    pub fn trim(&mut self) {
+        self.mailbox.trim();
+    }
+
+    /// Makes `range` of `buffer` usable for our own RDMA Reads or Writes.
+    #[inline]
+    pub fn register(
+        &self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<Registration> {
+        assert!(matches!(access, Access::WriteFrom | Access::ReadInto));
+        let flags = access.flags(self.domain.device().limits().is_iwarp);
+        self.domain.register(buffer, range, flags, flags)
     }
 
     /// The oldest message that has arrived and not been released.
@@ -148,8 +182,9 @@ impl QueuePair {
         let (local, remote) =
             (self.mailbox.fill(parts), Remote { key: key.unwrap_or(0), address: 0 });
         self.unsignalled_sends += 1;
-        let is_running_out = self.unsignalled_sends >= self.sizes.sends.div_ceil(2);
-        self.stage(Work { opcode, local, remote, memory: None }, is_running_out);
+        let is_running_out =
+            self.unsignalled_sends >= self.sizes.sends.div_ceil(2) || !self.can_send();
+        self.stage(Work::new(opcode, local, remote), is_running_out);
     }
 
     /// Stages RDMA Writes from `buffer`, which comes back as [`Done::Written`].
@@ -164,7 +199,7 @@ impl QueuePair {
         pieces: impl IntoIterator<Item = Piece>,
         release: Release,
     ) {
-        let wants_signal = release == Release::Promptly || registration.is_scarce();
+        let wants_signal = release == Release::Promptly || registration.is_own();
         self.transfer(ffi::IBV_WR_RDMA_WRITE, (registration, buffer), pieces, wants_signal);
     }
 
@@ -186,7 +221,7 @@ impl QueuePair {
     /// It fails if the peer is dead, and otherwise releases what was to be released lazily.
     pub fn ping(&mut self) {
         let (local, remote) = Default::default();
-        self.stage(Work { opcode: ffi::IBV_WR_RDMA_WRITE, local, remote, memory: None }, true);
+        self.stage(Work::new(ffi::IBV_WR_RDMA_WRITE, local, remote), true);
     }
 
     /// Whether finished work may be holding buffers until some later completion.
@@ -218,6 +253,9 @@ impl QueuePair {
         }
         for work in self.queue.retire(sequence) {
             let is_send = work.is_send();
+            if work.opcode == ffi::IBV_WR_LOCAL_INV {
+                self.spare_windows.extend(Self::finish_revoking(&mut self.loans, &work));
+            }
             match (work.opcode, work.memory) {
                 // SAFETY: Sends are retired in order, and only once they have ended.
                 _ if is_send => unsafe { self.mailbox.free_send() },
@@ -227,6 +265,24 @@ impl QueuePair {
             }
         }
         Ok(())
+    }
+
+    /// Ends the connection. The peer can then reach nothing, so every loan can be taken back.
+    pub fn shut(&mut self) {
+        if self.handle.take().is_some() {
+            let (api, id) = (self.endpoint.api(), self.endpoint.id());
+            // SAFETY: the identifier is alive, and the queue pair is not used again. Once it is
+            // destroyed the device touches none of our memory.
+            unsafe {
+                (api.rdma_disconnect)(id);
+                (api.rdma_destroy_qp)(id);
+            }
+        }
+        self.loans.iter_mut().flatten().for_each(|lending| lending.window = None);
+    }
+
+    fn handle(&self) -> Result<*mut ffi::ibv_qp> {
+        Ok(self.handle.ok_or(crate::Error::Failed("the connection has ended"))?.get())
     }
 
     fn transfer(
@@ -240,7 +296,7 @@ impl QueuePair {
         let work = |Piece { offset, length, remote }| {
             assert!(offset <= bytes && length as usize <= bytes - offset);
             let local = ibv_sge { addr: (start.expose_provenance() + offset) as u64, length, lkey };
-            Work { opcode, local, remote, memory: None }
+            Work::new(opcode, local, remote)
         };
         // Should a piece panic, those already staged must not be left pointing at freed memory.
         let memory = std::mem::ManuallyDrop::new(memory);
@@ -264,12 +320,6 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        let (api, id) = (self.endpoint.api(), self.endpoint.id());
-        // SAFETY: the identifier is alive. Once its queue pair is destroyed the device touches
-        // none of our memory, and only then are the fields dropped.
-        unsafe {
-            (api.rdma_disconnect)(id);
-            (api.rdma_destroy_qp)(id);
-        }
+        self.shut();
     }
 }

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use super::QueuePair;
+use super::{Binding, QueuePair};
 use crate::ffi::{self, Post, check, ibv_recv_wr, ibv_send_wr, ibv_sge};
 use crate::send_queue::SEQUENCES;
 use crate::{Error, Result};
@@ -14,7 +14,7 @@ impl QueuePair {
     /// Posts released receives, and then as much staged work as the send queue has room for.
     /// Call it again after completions. After an error the queue pair is of no further use.
     pub fn flush(&mut self) -> Result<()> {
-        let (pair, owner) = (self.handle.get(), u64::from(self.serial) << 32);
+        let (pair, owner) = (self.handle()?, u64::from(self.serial) << 32);
         let receive = || {
             let wr_id = owner | u64::from(SEQUENCES);
             let request = ibv_recv_wr { wr_id, num_sge: 1, ..Default::default() };
@@ -22,19 +22,26 @@ impl QueuePair {
         };
         let send = || {
             let (work, sequence, is_signalled) = self.queue.next_to_post()?;
+            let invalidates = work.is_send() || work.opcode == ffi::IBV_WR_LOCAL_INV;
             let is_inline = work.is_send() && work.local.length <= self.inline_bytes;
-            let request = ibv_send_wr {
+            let mut request = ibv_send_wr {
                 wr_id: owner | u64::from(sequence),
                 // To some devices, an entry of length 0 means 2 GiB.
-                num_sge: (work.local.length > 0).into(),
+                num_sge: (work.local.length > 0 && work.binding.is_none()).into(),
                 opcode: work.opcode,
                 send_flags: (u32::from(is_signalled) * ffi::IBV_SEND_SIGNALED)
                     | (u32::from(is_inline) * ffi::IBV_SEND_INLINE),
-                invalidate_rkey: if work.is_send() { work.remote.key } else { 0 },
+                invalidate_rkey: if invalidates { work.remote.key } else { 0 },
                 remote_addr: work.remote.address,
                 rkey: work.remote.key,
                 ..Default::default()
             };
+            if let Some(Binding { window, region, flags }) = work.binding {
+                (request.window, request.window_key) = (window.get(), work.remote.key);
+                (request.window_region, request.window_flags) = (region.get(), flags);
+                request.window_address = work.local.addr;
+                request.window_length = work.local.length.into();
+            }
             Some((request, work.local))
         };
         // SAFETY: the header's inline functions call these two. The mailbox and the send queue

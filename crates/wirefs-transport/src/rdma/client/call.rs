@@ -59,6 +59,23 @@ struct LentSink<L: Link> {
     locate: fn(&[u8]) -> Option<usize>,
 }
 
+/// What a reply said, which is kept until the call's memory has been closed to the server.
+pub(super) struct Answer {
+    inline: Option<Vec<u8>>,
+    long_bytes: Option<u64>,
+    written_bytes: u64,
+}
+
+impl Answer {
+    pub fn new(lists: &Lists<Chunk<'_>>, inline: Option<&[u8]>) -> io::Result<Self> {
+        if lists.call.is_some() || lists.data.is_some() {
+            return Err(malformed_reply());
+        }
+        let (long_bytes, written) = (lists.reply.map(Chunk::bytes), lists.write.map(Chunk::bytes));
+        Ok(Self { inline: inline.map(Vec::from), long_bytes, written_bytes: written.unwrap_or(0) })
+    }
+}
+
 pub(super) struct Call<L: Link> {
     source: Option<L::Loan>,
     sink: Option<LentSink<L>>,
@@ -77,14 +94,16 @@ impl<L: Link> Call<L> {
     ) -> io::Result<Option<Self>> {
         let Some(Submission { request, .. }) = next else { return Ok(None) };
         let Plan { source, uses_sink, reply } = Plan::new(request, inline, pool)?;
-        let writable = |buffer: &Buffer| link.register(buffer, 0..buffer.len(), Access::PeerWrites);
         let readable = |(_, buffer, range): &(u32, Arc<Buffer>, Range<usize>)| {
-            link.register(buffer, range.clone(), Access::PeerReads)
+            link.permit(buffer, range.clone(), Access::PeerReads)
         };
+        let source_key = source.as_ref().map(readable).transpose()?;
+        let mut writable =
+            |buffer: &Buffer| link.permit(buffer, 0..buffer.len(), Access::PeerWrites);
         let sink = request.sink.as_mut().filter(|_| uses_sink);
         let keys = (
-            source.as_ref().map(readable).transpose()?,
-            sink.map(|sink| with_padding(&mut sink.buffer, writable)).transpose()?,
+            source_key,
+            sink.map(|sink| with_padding(&mut sink.buffer, &mut writable)).transpose()?,
             reply.as_ref().map(writable).transpose()?,
         );
         if matches!(keys, (Some(None), ..) | (_, Some(None), _) | (.., Some(None))) {
@@ -93,8 +112,8 @@ impl<L: Link> Call<L> {
         let Some(submission) = next.take() else { return Ok(None) };
 
         let mut call = Self { source: None, sink: None, reply: None, submission };
-        let lend = |key, memory, range: Range<usize>| {
-            let (loan, remote) = link.lend(key, memory, range.start);
+        let mut lend = |key, memory, range: Range<usize>| {
+            let (loan, remote) = link.lend(key, memory);
             (
                 loan,
                 [Segment {
@@ -148,14 +167,34 @@ impl<L: Link> Call<L> {
         self.submission.xid
     }
 
-    /// Answers the caller. The server is done with the call's memory once it has replied.
-    pub fn finish(mut self, lists: &Lists<Chunk<'_>>, inline: Option<&[u8]>) -> io::Result<()> {
-        let (long, had_write_chunk) = (self.reply.take().map(L::take_back), self.sink.is_some());
-        let mut submission = self.abandon();
-        let placed = || long.as_ref()?.buffer().get(..lists.reply?.bytes().try_into().ok()?);
-        let reply = inline.or_else(placed).ok_or_else(malformed_reply)?;
-        let written = lists.write.map_or(0, Chunk::bytes);
-        if lists.call.is_some() || lists.data.is_some() || (written > 0 && !had_write_chunk) {
+    pub fn has_loans(&self) -> bool {
+        self.loans().next().is_some()
+    }
+
+    fn loans(&self) -> impl Iterator<Item = &L::Loan> {
+        self.source.iter().chain(self.sink.iter().map(|sink| &sink.loan)).chain(&self.reply)
+    }
+
+    /// Starts to close the call's memory to the server. Returns whether that has been done.
+    pub fn revoke(&self, link: &mut L) -> bool {
+        self.loans().filter(|loan| !link.revoke(loan)).count() == 0
+    }
+
+    /// Answers the caller of a call that has lent nothing.
+    pub fn finish_inline(self, lists: &Lists<Chunk<'_>>, inline: Option<&[u8]>) -> io::Result<()> {
+        let is_plain = Answer::new(lists, None)?.written_bytes == 0;
+        self.submission.answer_inline(inline.filter(|_| is_plain).ok_or_else(malformed_reply)?)
+    }
+
+    /// Answers the caller, once the call has been revoked.
+    pub fn finish(mut self, link: &mut L, answer: Answer) -> io::Result<()> {
+        let (long, had_write_chunk) =
+            (self.reply.take().map(|loan| link.take_back(loan)), self.sink.is_some());
+        let mut submission = self.abandon(link);
+        let placed = || long.as_ref()?.buffer().get(..answer.long_bytes?.try_into().ok()?);
+        let reply = answer.inline.as_deref().or_else(placed).ok_or_else(malformed_reply)?;
+        let written = answer.written_bytes;
+        if written > 0 && !had_write_chunk {
             return Err(malformed_reply());
         }
         let Some(sink) = submission.request.sink.take_if(|_| written > 0) else {
@@ -170,10 +209,11 @@ impl<L: Link> Call<L> {
         Ok(())
     }
 
-    /// Takes back what was lent. The server must no longer be using it.
-    pub fn abandon(mut self) -> Submission {
+    /// Takes back what was lent, once it has been revoked or the link is shut.
+    pub fn abandon(mut self, link: &mut L) -> Submission {
+        self.source.into_iter().chain(self.reply).for_each(|loan| drop(link.take_back(loan)));
         if let Some(LentSink { loan, locate }) = self.sink
-            && let Lent::Sink(buffer) = L::take_back(loan)
+            && let Lent::Sink(buffer) = link.take_back(loan)
         {
             self.submission.request.sink = Some(Sink { buffer, locate });
         }

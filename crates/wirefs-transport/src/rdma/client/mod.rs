@@ -15,12 +15,12 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use wirefs_proto::rdma::InlineSizes;
 use wirefs_sys::buffer::Pool;
 use wirefs_sys::sync::SharedMutex;
-use wirefs_verbs::{CompletionQueue, Device, Domain, Endpoint, Event, QueuePair};
+use wirefs_verbs::{CompletionQueue, Device, Domain, Endpoint, Event, QueuePair, Role};
 
 pub(super) use requester::Requester;
 
 use super::completions::Completions;
-use super::sizing::{INLINE, Share};
+use super::sizing::{INLINE, sizes};
 use super::{Events, MEMORY_RETRY, Pause};
 use crate::client::Connection;
 
@@ -39,14 +39,33 @@ impl Connection {
         pool: &Pool,
         traffic_class: Option<u8>,
     ) -> io::Result<Self> {
+        Self::rdma_as(Role::Client, server, pool, traffic_class).await
+    }
+
+    /// The same, but the server can reach every buffer of `pool` that has been near a call, also
+    /// afterwards. On a device without memory windows, that spares each call a registration.
+    pub async fn rdma_trusting(
+        server: SocketAddr,
+        pool: &Pool,
+        traffic_class: Option<u8>,
+    ) -> io::Result<Self> {
+        Self::rdma_as(Role::TrustingClient, server, pool, traffic_class).await
+    }
+
+    async fn rdma_as(
+        role: Role,
+        server: SocketAddr,
+        pool: &Pool,
+        traffic_class: Option<u8>,
+    ) -> io::Result<Self> {
         let silent = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer over RDMA");
-        let (wire, inline) = timeout(CONNECT_LIMIT, Wire::connect(server, traffic_class))
+        let (mut wire, inline) = timeout(CONNECT_LIMIT, Wire::connect(role, server, traffic_class))
             .await
             .map_err(silent)??;
         let (connection, submissions) = Self::with_queue();
         let driver = Driver {
+            requester: Requester::new(submissions, &mut wire.pair, inline, pool.clone()),
             wire,
-            requester: Requester::new(submissions, inline, pool.clone()),
             retry: Box::pin(sleep(MEMORY_RETRY)),
             tick: Box::pin(sleep(KEEPALIVE)),
             has_heard: false,
@@ -57,17 +76,17 @@ impl Connection {
 }
 
 /// Connections to one server share a domain, so that a slab is registered once for them all.
-fn domain_for(device: &Arc<Device>, server: IpAddr) -> io::Result<Arc<Domain>> {
+fn domain_for(device: &Arc<Device>, role: Role, server: IpAddr) -> io::Result<Arc<Domain>> {
     type Domains = Vec<(IpAddr, Weak<Domain>)>;
     static DOMAINS: LazyLock<SharedMutex<Domains>> = LazyLock::new(SharedMutex::default);
     let mut domains = DOMAINS.lock();
     domains.retain(|(_, domain)| domain.strong_count() > 0);
     let for_server = domains.iter().filter(|(address, _)| *address == server);
     let mut alive = for_server.filter_map(|(_, domain)| domain.upgrade());
-    if let Some(domain) = alive.find(|domain| domain.device() == device) {
+    if let Some(domain) = alive.find(|domain| domain.device() == device && domain.role() == role) {
         return Ok(domain);
     }
-    let domain = Domain::new(device)?;
+    let domain = Domain::new(device, role)?;
     domains.push((server, Arc::downgrade(&domain)));
     Ok(domain)
 }
@@ -76,11 +95,14 @@ struct Wire {
     pair: QueuePair,
     completions: Completions,
     events: Events,
-    _share: Share,
 }
 
 impl Wire {
-    async fn connect(server: SocketAddr, class: Option<u8>) -> io::Result<(Self, InlineSizes)> {
+    async fn connect(
+        role: Role,
+        server: SocketAddr,
+        class: Option<u8>,
+    ) -> io::Result<(Self, InlineSizes)> {
         let events = Events::new(super::open_channel()?)?;
         let step = async || match events.next().await?.1 {
             Event::Closed(error) => Err(error),
@@ -96,20 +118,19 @@ impl Wire {
         step().await?;
 
         let device = endpoint.device()?;
-        let share = Share::new(device.limits(), INLINE)?;
-        let queue = CompletionQueue::new(&device, share.sizes.completions())?;
-        let domain = domain_for(&device, server.ip())?;
-        let mut pair = QueuePair::new(endpoint, &domain, &queue, share.sizes)?;
+        let sizes = sizes(device.limits(), INLINE, 0)?;
+        let queue = CompletionQueue::new(&device, sizes.completions())?;
+        let domain = domain_for(&device, role, server.ip())?;
+        let mut pair = QueuePair::new(endpoint, &domain, &queue, sizes)?;
         pair.connect(&INLINE.encode())?;
         let Event::Established(offer) = step().await? else {
             return Err(io::Error::other("the RDMA connection manager skipped a step"));
         };
         let inline = INLINE.agree(InlineSizes::decode(&offer.private_data));
-        Ok((Self { pair, completions: Completions::new(queue)?, events, _share: share }, inline))
+        Ok((Self { pair, completions: Completions::new(queue)?, events }, inline))
     }
 }
 
-/// Should the runtime drop this, the queue pair goes before the memory that was lent.
 struct Driver {
     wire: Wire,
     requester: Requester<QueuePair>,
@@ -143,7 +164,11 @@ impl Driver {
             }
         }
         outcome.map_err(|error| {
-            io::Error::new(io::ErrorKind::ConnectionReset, format!("RDMA failed: {error}"))
+            let device = pair.domain().device().name();
+            io::Error::new(
+                io::ErrorKind::ConnectionReset,
+                format!("RDMA failed on {device}: {error}"),
+            )
         })?;
         while self.requester.is_busy() && self.tick.as_mut().poll(cx).is_ready() {
             if !std::mem::take(&mut self.has_heard) {

@@ -3,6 +3,7 @@
 //! A call keeps its credit and its memory until the reply comes, whether or not anyone still
 //! waits for it (RFC 8166 §4.4.1).
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,41 +13,66 @@ use wirefs_proto::rdma::{Body, Header, InlineSizes, Unusable};
 use wirefs_proto::rpc;
 use wirefs_sys::buffer::Pool;
 
-use super::call::Call;
+use super::call::{Answer, Call};
 use crate::client::{Submission, Submissions, malformed_reply};
 use crate::rdma::Pause;
 use crate::rdma::link::Link;
 
 pub(in crate::rdma) struct Requester<L: Link> {
     outstanding: FxHashMap<u32, Call<L>>,
+    /// Calls whose memory is being closed to the server. No more are sent while many wait here.
+    answered: VecDeque<(Call<L>, Answer)>,
     submissions: Submissions,
     /// The next call, which found no room under the memlock limit.
     waiting: Option<Submission>,
     credits: usize,
+    receives: usize,
     inline: InlineSizes,
     pool: Pool,
     header: Vec<u8>,
 }
 
 impl<L: Link> Requester<L> {
-    pub fn new(submissions: Submissions, inline: InlineSizes, pool: Pool) -> Self {
+    pub fn new(submissions: Submissions, link: &mut L, inline: InlineSizes, pool: Pool) -> Self {
+        let receives = link.set_receives(usize::MAX);
         // There is one credit until the first reply (RFC 8166 §3.3.3).
         let (outstanding, credits) = (FxHashMap::default(), 1);
-        Self { outstanding, submissions, waiting: None, credits, inline, pool, header: Vec::new() }
+        let (answered, waiting, header) = Default::default();
+        Self {
+            outstanding,
+            answered,
+            submissions,
+            waiting,
+            credits,
+            receives,
+            inline,
+            pool,
+            header,
+        }
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.outstanding.is_empty()
+        !(self.outstanding.is_empty() && self.answered.is_empty())
     }
 
     /// Does all that can be done now. The caller flushes the link afterwards.
     pub fn advance(&mut self, cx: &mut Context<'_>, link: &mut L) -> io::Result<Pause> {
         while let Some(message) = link.message() {
-            self.take_reply(message, link.sizes().receives)?;
+            self.take_reply(message)?;
             link.release_message();
         }
+        let is_revoked = |(call, _): &(Call<L>, Answer), link: &mut L| call.revoke(link);
+        self.answered.iter().for_each(|answered| _ = is_revoked(answered, link));
+        while self.answered.front().is_some_and(|answered| is_revoked(answered, link))
+            && let Some((call, answer)) = self.answered.pop_front()
+        {
+            call.finish(link, answer)?;
+        }
         self.submissions.poll_closed(cx)?;
-        while self.outstanding.len() < self.credits && link.can_send() {
+        while self.outstanding.len() < self.credits
+            && self.answered.len() < self.receives
+            && link.can_send()
+        {
             let next = self.waiting.take().map(Ok).map(Poll::Ready);
             let Poll::Ready(submission) = next.unwrap_or_else(|| self.submissions.poll_next(cx))?
             else {
@@ -67,14 +93,17 @@ impl<L: Link> Requester<L> {
     }
 
     /// Ends the connection, and every call with it.
-    pub fn fail(mut self, link: L, cause: io::Error) {
+    pub fn fail(mut self, mut link: L, cause: io::Error) {
         // The server must have lost its way into our memory before callers get that back.
-        drop(link);
-        let calls = self.outstanding.into_values().map(Call::abandon).chain(self.waiting);
-        self.submissions.fail(&Arc::new(cause), calls);
+        link.shut();
+        for (call, answer) in self.answered {
+            let _ = call.finish(&mut link, answer);
+        }
+        let calls = self.outstanding.into_values().map(|call| call.abandon(&mut link));
+        self.submissions.fail(&Arc::new(cause), calls.chain(self.waiting));
     }
 
-    fn take_reply(&mut self, message: &[u8], receives: usize) -> io::Result<()> {
+    fn take_reply(&mut self, message: &[u8]) -> io::Result<()> {
         let header = match Header::decode(message) {
             Ok(header) => header,
             Err(Unusable::Discard) => return Ok(()),
@@ -91,7 +120,11 @@ impl<L: Link> Requester<L> {
         };
         let Some(call) = self.outstanding.remove(&header.xid) else { return Ok(()) };
         // A grant replaces the last one, and each reply needs a receive of ours.
-        self.credits = (header.credits as usize).clamp(1, receives);
-        call.finish(&lists, inline)
+        self.credits = (header.credits as usize).clamp(1, self.receives);
+        if !call.has_loans() {
+            return call.finish_inline(&lists, inline);
+        }
+        self.answered.push_back((call, Answer::new(&lists, inline)?));
+        Ok(())
     }
 }

@@ -7,13 +7,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
-use wirefs_proto::rdma::{InlineSizes, allows_invalidation};
 use wirefs_sys::buffer::Pool;
-use wirefs_verbs::{Endpoint, Offer, QueuePair};
+use wirefs_verbs::{QueuePair, Role, registrations_on_this_thread};
 
-use super::poller::Seat;
+use super::poller::Subscription;
 use super::responder::Responder;
-use crate::rdma::sizing::{CALLBACK_CREDITS, INLINE, Share};
+use super::setup::{Accepted, off_the_loop};
+use crate::rdma::sizing::{CALLBACK_CREDITS, LEAST_CREDITS};
 use crate::rdma::{MEMORY_RETRY, Pause, wake_for_memory};
 use crate::server::{Admission, Dispatcher, EventLoop, Service};
 
@@ -26,7 +26,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 
 struct Connection<S: Service> {
     pair: QueuePair,
-    seat: Seat,
+    subscription: Subscription,
     responder: Responder<S>,
     /// On iWARP, the buffers that this peer alone can reach.
     own_pool: Option<Pool>,
@@ -39,31 +39,24 @@ struct Connection<S: Service> {
     is_settling: bool,
     /// The last tick at which the device owed us nothing, unless it has completed work since.
     silent_since: Option<Instant>,
-    _share: Share,
 }
 
-/// Accepts `request`, and returns the future that serves it.
-pub(super) fn accept<S: Service>(
-    request: Endpoint,
-    offer: &Offer,
-    traffic_class: Option<u8>,
+/// Serves the connection until it ends.
+pub(super) async fn serve<S: Service>(
+    Accepted { mut pair, subscription, invalidates }: Accepted,
     event_loop: &Rc<EventLoop<S>>,
     admission: Admission,
-) -> io::Result<impl Future<Output = io::Result<()>> + use<S>> {
-    let device = request.device()?;
-    let inline = INLINE.agree(InlineSizes::decode(&offer.private_data));
-    let share = Share::new(device.limits(), inline)?;
-    let (mut pair, seat) = Seat::take(request, &device, share.sizes)?;
-    let invalidates = device.invalidates() && allows_invalidation(&offer.private_data);
-    let accepted = pair.accept(offer, &inline.encode_as_server(invalidates), traffic_class);
-    let credits = share.sizes.receives - CALLBACK_CREDITS;
-    let dispatcher = Dispatcher::new(event_loop, admission, credits);
-    let own_pool = device.limits().is_iwarp.then(|| dispatcher.pool().with_own_slabs());
+) -> io::Result<()> {
+    let most_credits = pair.sizes().receives - CALLBACK_CREDITS;
+    let dispatcher = Dispatcher::new(event_loop, admission, most_credits);
+    let is_iwarp = pair.domain().device().limits().is_iwarp;
+    let own_pool = is_iwarp.then(|| dispatcher.pool().with_own_slabs());
     let fetch_pool = own_pool.as_ref().unwrap_or(dispatcher.pool()).clone();
+    let credits = if are_receives_scarce() { LEAST_CREDITS } else { most_credits };
     let mut connection = Connection {
+        responder: Responder::new(dispatcher, fetch_pool, &mut pair, credits, invalidates),
         pair,
-        seat,
-        responder: Responder::new(dispatcher, fetch_pool, credits, invalidates),
+        subscription,
         own_pool,
         retry: Box::pin(sleep(MEMORY_RETRY)),
         tick: Box::pin(sleep(KEEPALIVE)),
@@ -72,10 +65,27 @@ pub(super) fn accept<S: Service>(
         is_established: false,
         is_settling: false,
         silent_since: None,
-        _share: share,
     };
-    accepted?;
-    Ok(std::future::poll_fn(move |cx| connection.poll(cx)))
+    let ended = std::future::poll_fn(|cx| {
+        let polled = connection.poll(cx);
+        event_loop.counters.registrations.set(registrations_on_this_thread());
+        polled
+    })
+    .await;
+    let Connection { pair, subscription, responder, own_pool, .. } = connection;
+    drop(responder);
+    let _ = off_the_loop(move || {
+        drop((pair, own_pool));
+        Ok(())
+    })
+    .await;
+    drop(subscription);
+    ended
+}
+
+/// Until then, every connection gets all its credits at once and keeps them.
+fn are_receives_scarce() -> bool {
+    Role::Server.message_bytes() >= Role::Server.message_bytes_limit() / 8
 }
 
 impl<S: Service> Connection<S> {
@@ -103,11 +113,11 @@ impl<S: Service> Connection<S> {
     }
 
     fn take_completions(&mut self, cx: &Context<'_>) -> io::Result<()> {
-        self.seat.with_tray(|tray| {
-            tray.closed.take().map_or(Ok(()), Err)?;
-            self.is_established |= tray.is_established;
-            tray.waker = Some(cx.waker().clone());
-            for mut completion in tray.completions.drain(..) {
+        self.subscription.with_arrivals(|arrivals| {
+            arrivals.closed.take().map_or(Ok(()), Err)?;
+            self.is_established |= arrivals.is_established;
+            arrivals.waker = Some(cx.waker().clone());
+            for mut completion in arrivals.completions.drain(..) {
                 self.silent_since = None;
                 self.pair.complete(&mut completion, |done| self.responder.take_done(done))?;
             }
@@ -142,7 +152,9 @@ impl<S: Service> Connection<S> {
         if wants_ping && (self.has_called || self.own_pool.is_none()) {
             self.pair.ping();
         }
+        self.responder.review_credits(are_receives_scarce());
         if !self.is_settling {
+            self.pair.trim();
             self.own_pool.iter().for_each(Pool::trim_in_background);
         }
         let wait = if self.is_settling { SETTLE } else { KEEPALIVE };

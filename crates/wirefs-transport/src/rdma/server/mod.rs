@@ -1,31 +1,31 @@
 //! Listens for RDMA connections, and hands each to a loop.
 
 mod connection;
+mod credits;
 mod fetch;
 mod placing;
 mod poller;
 mod responder;
+mod setup;
+mod trouble;
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use tokio::task::spawn_local;
-use wirefs_sys::sync::SharedMutex;
 use wirefs_verbs::{Endpoint, Error, Event, EventChannel, Offer, memlock};
 
 #[cfg(test)]
 pub(super) use responder::Responder;
 
 use super::Events;
-use crate::server::{Arrival, Loops, Server, Service};
+use crate::server::{Arrival, LoopCounters, Loops, Server, Service};
 
-/// How often a listener whose device has gone tries to come back.
+/// How often a listener that has no device looks for one.
 const LISTEN_RETRY: Duration = Duration::from_secs(2);
-/// Refused connections are logged at most this often.
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A bound RDMA port. Requests wait in it until [`Server::accept_rdma`].
 pub struct Listener {
@@ -48,12 +48,18 @@ impl Listener {
         self.endpoint.local_address()
     }
 
-    async fn accept<S: Service>(self, loops: &Loops<S>) -> io::Result<()> {
+    async fn accept<S: Service>(
+        self,
+        loops: &Loops<S>,
+        counters: &Arc<LoopCounters>,
+    ) -> io::Result<()> {
         let Self { mut endpoint, channel, traffic_class } = self;
         let (events, address) = (Events::new(channel)?, endpoint.local_address());
         loop {
             match events.next().await? {
-                (_, Event::Request(request, offer)) => admit(loops, request, offer, traffic_class),
+                (_, Event::Request(request, offer)) => {
+                    admit(loops, counters, request, offer, traffic_class).await;
+                }
                 (token, Event::Closed(error)) if endpoint.has(token) => {
                     tracing::warn!("RDMA on {address} waits for its device: {error}");
                     drop(endpoint);
@@ -89,39 +95,66 @@ fn listen(
     }
 }
 
-fn admit<S: Service>(loops: &Loops<S>, request: Endpoint, offer: Offer, class: Option<u8>) {
-    let address = request.peer_address();
-    let admitted = request.device().inspect_err(|error| warn_of_refusal(address, error)).ok();
-    let admitted =
-        admitted.and_then(|device| loops.admissions.admit(address, Arrival::Rdma(device.name())));
-    let Some((index, admission)) = admitted else {
+async fn admit<S: Service>(
+    loops: &Loops<S>,
+    counters: &Arc<LoopCounters>,
+    request: Endpoint,
+    offer: Offer,
+    traffic_class: Option<u8>,
+) {
+    let peer = request.peer_address();
+    let found = setup::off_the_loop(move || Ok((request.device()?, request))).await;
+    let (device, request) = match found {
+        Ok(found) => found,
+        Err(error) => return trouble::note_end(counters, "an unknown device", peer, &error),
+    };
+    trouble::watch(&device, counters);
+    let Some((index, admission)) = loops.admissions.admit(peer, Arrival::Rdma(device.name()))
+    else {
         return request.reject();
     };
     loops.run_on(index, move |event_loop| {
-        match connection::accept(request, &offer, class, event_loop, admission) {
-            Ok(served) => drop(spawn_local(async move {
-                if let Err(error) = served.await {
-                    tracing::debug!("closed the RDMA connection from {address}: {error}");
-                }
-            })),
-            Err(error) => warn_of_refusal(address, &error),
-        }
+        let event_loop = event_loop.clone();
+        spawn_local(async move {
+            let (name, peer) = (device.name().to_owned(), admission.peer.address);
+            let ended = match setup::accept(request, device, offer, traffic_class).await {
+                Ok(accepted) => connection::serve(accepted, &event_loop, admission).await,
+                Err(error) => Err(error),
+            };
+            ended.unwrap_or_else(|error| {
+                trouble::note_end(&event_loop.counters, &name, peer, &error)
+            });
+        });
     });
-}
-
-fn warn_of_refusal(address: SocketAddr, error: &dyn std::error::Error) {
-    static LAST: std::sync::LazyLock<SharedMutex<Option<Instant>>> =
-        std::sync::LazyLock::new(SharedMutex::default);
-    let mut last = LAST.lock();
-    if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-        *last = Some(Instant::now());
-        tracing::warn!("refused an RDMA connection from {address}: {error}");
-    }
 }
 
 impl<S: Service> Server<S> {
     /// Call this before any connection is served, from a thread that has kept its credentials.
     pub fn accept_rdma(&self, listener: Listener) {
+        self.accept_rdma_from(async { listener });
+    }
+
+    /// The same for a host whose device is still to come. Returns false, and does nothing, if none
+    /// is likely to: the kernel has no RDMA loaded, or rdma-core or the memlock limit is lacking.
+    pub fn await_rdma(&self, address: SocketAddr, traffic_class: Option<u8>) -> bool {
+        let is_likely = std::path::Path::new("/sys/class/infiniband").exists()
+            && matches!(wirefs_verbs::probe(), Ok(()) | Err(Error::NoDevice))
+            && super::sizing::check_memlock().is_ok();
+        if is_likely {
+            self.accept_rdma_from(async move {
+                loop {
+                    tokio::time::sleep(LISTEN_RETRY).await;
+                    if let Ok(listener) = Listener::bind(address, traffic_class) {
+                        tracing::info!("a device has come: serving RDMA on {address}");
+                        return listener;
+                    }
+                }
+            });
+        }
+        is_likely
+    }
+
+    fn accept_rdma_from(&self, listener: impl Future<Output = Listener> + Send + 'static) {
         if let Some(bytes) = memlock::limit_bytes()
             && bytes < 2 * self.budget().limit_bytes()
         {
@@ -137,9 +170,10 @@ impl<S: Service> Server<S> {
             self.loops.run_on(index, |_| wirefs_sys::files::keep_credentials());
         }
         let loops = self.loops.clone();
-        self.loops.run_on(0, move |_| {
+        self.loops.run_on(0, move |event_loop| {
+            let counters = event_loop.counters.clone();
             spawn_local(async move {
-                if let Err(error) = listener.accept(&loops).await {
+                if let Err(error) = listener.await.accept(&loops, &counters).await {
                     tracing::error!("cannot accept RDMA connections: {error}");
                 }
             });

@@ -1,6 +1,6 @@
 //! One completion queue and one event channel for many connections of a loop.
 //!
-//! A task sorts what arrives into the connections' trays, so an idle connection costs no polling
+//! A task sorts what arrives into each connection's arrivals, so an idle connection costs no polling
 //! and no descriptor. A loop has a poller for each device, and another when that one is full.
 
 use std::cell::{Cell, RefCell};
@@ -11,8 +11,7 @@ use std::task::{Context, Poll, Waker};
 
 use rustc_hash::FxHashMap;
 use wirefs_verbs::{
-    Completion, CompletionQueue, Device, Domain, Endpoint, Event, EventChannel, QueuePair, Sizes,
-    Token, memlock,
+    Completion, CompletionQueue, Device, Event, EventChannel, QueuePair, Token, memlock,
 };
 
 use crate::rdma::Events;
@@ -29,14 +28,14 @@ thread_local! {
 
 /// What has come for one connection.
 #[derive(Default)]
-pub(super) struct Tray {
+pub(super) struct Arrivals {
     pub completions: Vec<Completion>,
     pub is_established: bool,
     pub closed: Option<io::Error>,
     pub waker: Option<Waker>,
 }
 
-impl Tray {
+impl Arrivals {
     fn put(&mut self, change: impl FnOnce(&mut Self)) {
         change(self);
         self.waker.take().into_iter().for_each(Waker::wake);
@@ -46,9 +45,10 @@ impl Tray {
 struct Poller {
     queue: Arc<CompletionQueue>,
     events: Events,
-    domain: Arc<Domain>,
-    trays: RefCell<FxHashMap<u32, Tray>>,
+    device: Arc<Device>,
+    connections: RefCell<FxHashMap<u32, Arrivals>>,
     serials: RefCell<FxHashMap<Token, u32>>,
+    subscriptions: Cell<usize>,
     /// Entries of the queue that no connection has been promised.
     room: Cell<usize>,
     /// Entries of closed connections, which may be in use until the queue is next seen empty.
@@ -57,44 +57,53 @@ struct Poller {
 }
 
 /// A connection's place at a poller. Drop the queue pair first.
-pub(super) struct Seat {
+pub(super) struct Subscription {
     poller: Rc<Poller>,
+    /// Of the queue pair, once there is one.
     serial: u32,
     token: Token,
     entries: usize,
 }
 
-impl Seat {
-    /// Gives `request` a queue pair whose completions and events come to the seat.
-    pub fn take(
-        mut request: Endpoint,
-        device: &Arc<Device>,
-        sizes: Sizes,
-    ) -> io::Result<(QueuePair, Self)> {
-        let (token, entries) = (request.token(), sizes.completions());
+impl Subscription {
+    /// Reserves `entries` of a completion queue, for the endpoint that has `token`.
+    pub fn new(device: &Arc<Device>, token: Token, entries: usize) -> io::Result<Self> {
         let poller = Poller::with_room(device, entries)?;
-        request.migrate(poller.events.channel())?;
-        // On iWARP a peer learns keys, which must be of no use to others (RFC 8166 §8.1.1).
-        let domain =
-            if device.limits().is_iwarp { Domain::new(device)? } else { poller.domain.clone() };
-        let pair = QueuePair::new(request, &domain, &poller.queue, sizes)?;
-        let serial = pair.serial();
         poller.room.set(poller.room.get() - entries);
-        poller.trays.borrow_mut().insert(serial, Tray::default());
-        poller.serials.borrow_mut().insert(token, serial);
-        Ok((pair, Self { poller, serial, token, entries }))
+        poller.subscriptions.set(poller.subscriptions.get() + 1);
+        Ok(Self { poller, serial: 0, token, entries })
     }
 
-    pub fn with_tray<R>(&self, look: impl FnOnce(&mut Tray) -> R) -> R {
-        look(self.poller.trays.borrow_mut().entry(self.serial).or_default())
+    pub fn queue(&self) -> &Arc<CompletionQueue> {
+        &self.poller.queue
+    }
+
+    pub fn channel(&self) -> &Arc<EventChannel> {
+        self.poller.events.channel()
+    }
+
+    /// Collects from now on what comes for `pair`, which has not been accepted yet.
+    pub fn follow(&mut self, pair: &QueuePair) {
+        self.serial = pair.serial();
+        self.poller.connections.borrow_mut().insert(self.serial, Arrivals::default());
+        self.poller.serials.borrow_mut().insert(self.token, self.serial);
+    }
+
+    pub fn with_arrivals<R>(&self, look: impl FnOnce(&mut Arrivals) -> R) -> R {
+        look(self.poller.connections.borrow_mut().entry(self.serial).or_default())
     }
 }
 
-impl Drop for Seat {
+impl Drop for Subscription {
     fn drop(&mut self) {
         let poller = &self.poller;
-        poller.trays.borrow_mut().remove(&self.serial);
-        poller.serials.borrow_mut().remove(&self.token);
+        poller.connections.borrow_mut().remove(&self.serial);
+        // The token may be another endpoint's by now.
+        let mut serials = poller.serials.borrow_mut();
+        if serials.get(&self.token) == Some(&self.serial) {
+            serials.remove(&self.token);
+        }
+        poller.subscriptions.set(poller.subscriptions.get() - 1);
         poller.returning.set(poller.returning.get() + self.entries);
         poller.waker.take().into_iter().for_each(Waker::wake);
     }
@@ -106,12 +115,10 @@ impl Poller {
             pollers.retain(|poller| poller.strong_count() > 0);
             pollers.iter().filter_map(Weak::upgrade).collect()
         });
-        pollers.retain(|poller| poller.domain.device() == device);
+        pollers.retain(|poller| poller.device == *device);
         if let Some(poller) = pollers.iter().find(|poller| poller.room.get() >= entries) {
             return Ok(poller.clone());
         }
-        // With one domain for the loop, each of its slabs is registered once.
-        let domain = pollers.pop().map_or_else(|| Domain::new(device), |p| Ok(p.domain.clone()))?;
         let connections = match memlock::limit_bytes() {
             None => CONNECTIONS_PER_QUEUE,
             Some(_) => CONNECTIONS_PER_QUEUE_WHEN_LIMITED,
@@ -120,8 +127,9 @@ impl Poller {
         let poller = Rc::new(Self {
             queue: CompletionQueue::new(device, capacity)?,
             events: Events::new(EventChannel::new()?)?,
-            domain,
-            trays: RefCell::default(),
+            device: device.clone(),
+            subscriptions: Cell::new(0),
+            connections: RefCell::default(),
             serials: RefCell::default(),
             room: Cell::new(capacity),
             returning: Cell::new(0),
@@ -137,30 +145,35 @@ impl Poller {
         let ended = std::future::poll_fn(|cx| self.poll(cx, &mut completions)).await;
         self.room.set(0);
         if let Err(error) = ended {
-            tracing::warn!("lost the RDMA device {}: {error}", self.domain.device().name());
-            for tray in self.trays.borrow_mut().values_mut() {
-                tray.put(|tray| tray.closed = Some(error.kind().into()));
+            tracing::warn!("lost the RDMA device {}: {error}", self.device.name());
+            for arrivals in self.connections.borrow_mut().values_mut() {
+                arrivals.put(|arrivals| arrivals.closed = Some(error.kind().into()));
             }
         }
     }
 
     fn poll(&self, cx: &mut Context<'_>, completions: &mut Completions) -> Poll<io::Result<()>> {
-        let mut trays = self.trays.borrow_mut();
-        if trays.is_empty() {
+        let mut connections = self.connections.borrow_mut();
+        if self.subscriptions.get() == 0 {
             return Poll::Ready(Ok(()));
         }
         while let Poll::Ready((token, event)) = self.events.poll_next(cx)? {
-            let tray = self.serials.borrow().get(&token).and_then(|serial| trays.get_mut(serial));
-            match (tray, event) {
-                (Some(tray), Event::Established(_)) => tray.put(|tray| tray.is_established = true),
-                (Some(tray), Event::Closed(error)) => tray.put(|tray| tray.closed = Some(error)),
+            let arrivals =
+                self.serials.borrow().get(&token).and_then(|serial| connections.get_mut(serial));
+            match (arrivals, event) {
+                (Some(arrivals), Event::Established(_)) => {
+                    arrivals.put(|arrivals| arrivals.is_established = true)
+                }
+                (Some(arrivals), Event::Closed(error)) => {
+                    arrivals.put(|arrivals| arrivals.closed = Some(error))
+                }
                 _ => {}
             }
         }
         if let Poll::Ready(batch) = completions.poll_batch(cx)? {
             for completion in batch {
-                if let Some(tray) = trays.get_mut(&completion.serial()) {
-                    tray.put(|tray| tray.completions.push(std::mem::take(completion)));
+                if let Some(arrivals) = connections.get_mut(&completion.serial()) {
+                    arrivals.put(|arrivals| arrivals.completions.push(std::mem::take(completion)));
                 }
             }
             // Back of the queue, behind the connections that were just woken.

@@ -18,6 +18,7 @@ use wirefs_proto::xdr::Encoder;
 use wirefs_sys::buffer::{Buffer, Pool};
 use wirefs_verbs::{Access, Done, Piece};
 
+use super::credits::Credits;
 use super::fetch::Layout;
 use super::placing::{Exchange, LAZY_BYTES, Outcome};
 use crate::rdma::Pause;
@@ -40,8 +41,9 @@ struct Fetch {
 pub(in crate::rdma) struct Responder<S: Service> {
     dispatcher: Dispatcher<S>,
     fetch_pool: Pool,
-    /// The grant, which never changes: one for each receive buffer that is not kept for callbacks.
-    credits: usize,
+    credits: Credits,
+    /// The grant as the loop's counter has it.
+    counted_credits: usize,
     /// Whether a reply may withdraw its call's key, which spares the client that round to its device.
     invalidates: bool,
     /// Indexed by tag.
@@ -65,14 +67,15 @@ impl<S: Service> Responder<S> {
     pub fn new(
         dispatcher: Dispatcher<S>,
         fetch_pool: Pool,
-        credits: usize,
+        link: &mut impl Link,
+        first_credits: usize,
         invalidates: bool,
     ) -> Self {
-        dispatcher.counters().credits.add(credits as u64);
         Self {
             dispatcher,
             fetch_pool,
-            credits,
+            credits: Credits::new(first_credits, |wanted| link.set_receives(wanted)),
+            counted_credits: 0,
             invalidates,
             exchanges: Vec::new(),
             free_tags: Vec::new(),
@@ -96,6 +99,10 @@ impl<S: Service> Responder<S> {
     /// Whether the server is stopping, and every call taken has been answered.
     pub fn has_drained(&self) -> bool {
         self.dispatcher.is_draining() && !self.is_busy()
+    }
+
+    pub fn review_credits(&mut self, is_scarce: bool) {
+        self.credits.review(is_scarce);
     }
 
     pub fn take_done(&mut self, done: Done) {
@@ -126,6 +133,12 @@ impl<S: Service> Responder<S> {
         };
         self.send_callbacks(link);
         self.dispatcher.flush(cx);
+        if self.counted_credits != self.credits.granted() {
+            let counter = &self.dispatcher.counters().credits;
+            counter.subtract(self.counted_credits as u64);
+            self.counted_credits = self.credits.granted();
+            counter.add(self.counted_credits as u64);
+        }
         Ok(pause)
     }
 
@@ -168,12 +181,13 @@ impl<S: Service> Responder<S> {
         }
         // The receive is posted again before the reply can go out (RFC 8166 §3.3.1).
         link.release_message();
+        self.credits.note_call(|wanted| link.set_receives(wanted));
         Ok(Continue(()))
     }
 
     fn has_room(&mut self) -> bool {
         let is_short = self.moving_bytes > 0 && !self.dispatcher.pool().has_room();
-        self.exchanges.len() - self.free_tags.len() < self.credits
+        self.exchanges.len() - self.free_tags.len() < self.credits.honoured()
             && self.moving_bytes < MOVING_BYTES_LIMIT
             && !(is_short || self.dispatcher.is_full() || self.dispatcher.is_draining())
     }
@@ -258,7 +272,7 @@ impl<S: Service> Responder<S> {
             return Ok(Break(Pause::Event));
         };
         let (exchange, credits, header) =
-            (&mut self.exchanges[*tag], self.credits as u32, &mut self.header);
+            (&mut self.exchanges[*tag], self.credits.granted() as u32, &mut self.header);
         let outcome = match answer {
             Ok(reply) => exchange.send(link, reply, credits, header, self.dispatcher.pool())?,
             Err(refusal) => Outcome::Refused(*refusal),
@@ -278,6 +292,7 @@ impl<S: Service> Responder<S> {
             }
         }
         self.free_tags.push(*tag);
+        self.credits.note_reply(|wanted| link.set_receives(wanted));
         if let Some((_, Ok(reply))) = self.answers.pop_front() {
             self.dispatcher.recycle(reply);
         }
@@ -287,7 +302,7 @@ impl<S: Service> Responder<S> {
 
 impl<S: Service> Drop for Responder<S> {
     fn drop(&mut self) {
-        self.dispatcher.counters().credits.subtract(self.credits as u64);
+        self.dispatcher.counters().credits.subtract(self.counted_credits as u64);
     }
 }
 

@@ -31,10 +31,11 @@ impl Rig {
         let (connection, submissions) = Connection::with_queue();
         let inline =
             InlineSizes { send_bytes: client.send_bytes, receive_bytes: server.send_bytes };
+        let mut link = SoftLink::new(&fabric, client, pinnable_bytes);
         Self {
             connection,
-            requester: Requester::new(submissions, inline, pool.clone()),
-            link: SoftLink::new(&fabric, client, pinnable_bytes),
+            requester: Requester::new(submissions, &mut link, inline, pool.clone()),
+            link,
             server: accept(&fabric, server, pinnable_bytes),
             fabric,
             pool,

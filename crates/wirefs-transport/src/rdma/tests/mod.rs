@@ -22,6 +22,7 @@ use wirefs_verbs::Sizes;
 
 use super::link::Link;
 use super::server::Responder;
+use super::sizing::CALLBACK_CREDITS;
 use crate::client::{Data, Request, Sink};
 use crate::server::{
     Arrival, Call, Dispatcher, Placement, Reply, Server, Service, Settings, Step, Wait,
@@ -108,7 +109,14 @@ fn request(pool: &Pool, xid: u32, flags: u32, data_bytes: usize, trailer_bytes: 
 
 fn sizes(receives: usize, inline_bytes: usize) -> Sizes {
     let (sends, send_queue) = (receives.div_ceil(2), receives);
-    Sizes { receives, receive_bytes: inline_bytes, sends, send_bytes: inline_bytes, send_queue }
+    Sizes {
+        least_receives: receives,
+        receives,
+        receive_bytes: inline_bytes,
+        sends,
+        send_bytes: inline_bytes,
+        send_queue,
+    }
 }
 
 fn unlimited_pool() -> Pool {
@@ -164,8 +172,10 @@ fn on_a_loop(test: impl FnOnce(Accept<'_>) + Send + 'static) {
                 loops.admissions.admit(([127, 0, 0, 1], 1).into(), Arrival::Rdma("soft")).unwrap();
             let dispatcher = Dispatcher::new(event_loop, admission, sizes.receives);
             let pool = dispatcher.pool().clone();
-            let responder = Responder::new(dispatcher, pool, sizes.receives, true);
-            Serving { responder, link: SoftLink::new(fabric, sizes, pinnable_bytes) }
+            let receives = sizes.receives + CALLBACK_CREDITS;
+            let mut link = SoftLink::new(fabric, Sizes { receives, ..sizes }, pinnable_bytes);
+            let responder = Responder::new(dispatcher, pool, &mut link, sizes.receives, true);
+            Serving { responder, link }
         };
         sender.send(catch_unwind(AssertUnwindSafe(|| test(&accept)))).unwrap();
     });

@@ -26,11 +26,11 @@ impl Client {
         Self { link: SoftLink::new(&fabric, sizes, usize::MAX), server, pool: unlimited_pool() }
     }
 
-    fn lend<'a>(&self, parts: impl Iterator<Item = &'a [u8]>, access: Access) -> Lending {
+    fn lend<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>, access: Access) -> Lending {
         let lend = |bytes: &[u8]| {
             let buffer = crate::rdma::join(&[bytes], &self.pool);
             let key = self.link.register(&buffer, 0..bytes.len(), access).unwrap().unwrap();
-            let (loan, remote) = self.link.lend(key, Lent::Sink(buffer), 0);
+            let (loan, remote) = self.link.lend(key, Lent::Sink(buffer));
             (
                 Segment { handle: remote.key, length: bytes.len() as u32, offset: remote.address },
                 loan,
@@ -39,11 +39,11 @@ impl Client {
         parts.map(lend).unzip()
     }
 
-    fn readable(&self, bytes: &[u8], segment_bytes: usize) -> Lending {
+    fn readable(&mut self, bytes: &[u8], segment_bytes: usize) -> Lending {
         self.lend(bytes.chunks(segment_bytes), Access::PeerReads)
     }
 
-    fn writable(&self, lengths: &[usize]) -> Lending {
+    fn writable(&mut self, lengths: &[usize]) -> Lending {
         let blanks: Vec<_> = lengths.iter().map(|&length| vec![UNTOUCHED; length]).collect();
         self.lend(blanks.iter().map(Vec::as_slice), Access::PeerWrites)
     }
@@ -77,9 +77,8 @@ fn message(lists: &Lists<&[Segment]>, inline: &[u8]) -> Vec<u8> {
     [&message, inline].concat()
 }
 
-fn contents(loans: Vec<soft::Loan>) -> Vec<u8> {
-    let parts: Vec<_> =
-        loans.into_iter().map(|l| SoftLink::take_back(l).buffer().to_vec()).collect();
+fn contents(link: &mut SoftLink, loans: Vec<soft::Loan>) -> Vec<u8> {
+    let parts: Vec<_> = loans.into_iter().map(|l| link.take_back(l).buffer().to_vec()).collect();
     parts.concat()
 }
 
@@ -132,7 +131,7 @@ fn segments_are_filled_in_order_and_the_padding_segment_is_left_alone() {
             let lengths = vec![4000, 0, data.len() as u32 - 4000, 0];
             let inline = head(XID, 1, data.len(), 8);
             assert_eq!(look_at(&answer), Ok((Some(lengths), None, Some(&inline[..]))));
-            assert!(contents(loans) == [&data[..], &[UNTOUCHED; 4]].concat());
+            assert!(contents(&mut client.link, loans) == [&data[..], &[UNTOUCHED; 4]].concat());
         }
     });
 }
@@ -166,7 +165,7 @@ fn a_long_call_with_a_chunk_of_data_gets_a_long_reply() {
         let (answer, expected) = (client.call(&lists, &[]), whole(1, &data));
         let lengths = vec![20_000, expected.len() as u32 - 20_000];
         assert_eq!(look_at(&answer), Ok((None, Some(lengths), None)));
-        assert!(contents(loans).starts_with(&expected));
+        assert!(contents(&mut client.link, loans).starts_with(&expected));
     });
 }
 

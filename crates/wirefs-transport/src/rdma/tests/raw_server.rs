@@ -22,9 +22,9 @@ impl Rig {
         let (fabric, pool) = (Fabric::new(), unlimited_pool());
         let (connection, submissions) = Connection::with_queue();
         let inline = InlineSizes { send_bytes: 1024, receive_bytes: 1024 };
-        let [link, server] =
+        let [mut link, server] =
             [6, 99].map(|receives| SoftLink::new(&fabric, sizes(receives, 1024), usize::MAX));
-        let requester = Requester::new(submissions, inline, pool.clone());
+        let requester = Requester::new(submissions, &mut link, inline, pool.clone());
         Self { connection, requester, link, server, pool }
     }
 

@@ -144,10 +144,15 @@ impl SoftLink {
 
 impl Link for SoftLink {
     type Registration = Key;
+    type Permit = Key;
     type Loan = Loan;
 
     fn sizes(&self) -> &Sizes {
         &self.sizes
+    }
+
+    fn set_receives(&mut self, _: usize) -> usize {
+        self.sizes.receives
     }
 
     fn message(&self) -> Option<&[u8]> {
@@ -202,14 +207,30 @@ impl Link for SoftLink {
         self.work.push_back(Work::Write(source, key, at_least_one(pieces), release));
     }
 
-    fn lend(&self, key: Key, memory: Lent, offset: usize) -> (Loan, Remote) {
+    fn permit(
+        &mut self,
+        buffer: &Buffer,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<Option<Key>> {
+        self.register(buffer, range, access)
+    }
+
+    fn revoke(&mut self, _: &Loan) -> bool {
+        true
+    }
+
+    fn shut(&mut self) {}
+
+    fn lend(&mut self, key: Key, memory: Lent) -> (Loan, Remote) {
+        let offset = key.range.start;
         let number = self.fabric.last_key.get() + 1;
         self.fabric.last_key.set(number);
         self.fabric.lent.borrow_mut().insert(number, (key, memory));
         (Loan(number, self.fabric.clone()), Remote { key: number, address: BASE + offset as u64 })
     }
 
-    fn take_back(loan: Loan) -> Lent {
+    fn take_back(&mut self, loan: Loan) -> Lent {
         let (_, memory) = loan.1.lent.borrow_mut().remove(&loan.0).unwrap();
         memory
     }
