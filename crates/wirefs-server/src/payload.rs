@@ -1,6 +1,11 @@
-//! How file data gets into a reply, and what a write waits for, in every NFS version.
+//! How file data gets into a reply and out of a call, in every NFS version.
+//!
+//! What needs a buffer or the disk asks the reply for it, and gives up as any call that would wait.
+//! The operation then runs again from its start, and finds the buffer or the result there.
 
-use wirefs_store::{Attributes, Context, Error, Handle, Resident, Stability};
+use wirefs_store::{
+    Asker, Attributes, Context, Error, Handle, Plan, Resident, Stability, Started, Written,
+};
 use wirefs_transport::MAX_PAYLOAD_BYTES;
 use wirefs_transport::server::{Pages, Placement, Reply};
 
@@ -47,13 +52,59 @@ pub(crate) fn copy(
     wants_attributes: bool,
     reply: &mut Reply,
 ) -> wirefs_store::Result<Data> {
-    let read = store.read(
-        file,
-        offset,
-        reply.try_room(count).ok_or(Error::WouldBlock)?,
-        wants_attributes,
-    )?;
+    let mut asker = asker(reply, wants_attributes);
+    let mut finished = None;
+    if let Some((plan, result)) = reply.take_transferred::<Plan>() {
+        finished = store.finish_read(&plan, result, asker)?;
+        asker.runs_plans = false;
+    }
+    let read = match finished {
+        Some(read) => read,
+        None => {
+            let room = reply.try_room(count).ok_or(Error::WouldBlock)?;
+            match store.start_read(file, offset, room, asker)? {
+                Started::Done(read) => read,
+                Started::Planned(plan) => {
+                    let length = plan.length();
+                    reply.ask_to_read(plan, length);
+                    return Err(Error::WouldBlock);
+                }
+            }
+        }
+    };
     Ok(Data { length: read.count, eof: read.eof, attributes: read.attributes, pages: None })
+}
+
+/// Writes `data`, which lies in the call's message.
+#[inline]
+pub(crate) fn write(
+    store: &Context<'_>,
+    file: &Handle,
+    (offset, data): (u64, &[u8]),
+    stability: Stability,
+    wants_attributes: bool,
+    reply: &mut Reply,
+) -> wirefs_store::Result<Written> {
+    let mut asker = asker(reply, wants_attributes);
+    if let Some((plan, result)) = reply.take_transferred::<Plan>() {
+        if let Some(written) = store.finish_write(&plan, result, asker)? {
+            return Ok(written);
+        }
+        asker.runs_plans = false;
+    }
+    match store.start_write(file, offset, data, stability, asker)? {
+        Started::Done(written) => Ok(written),
+        Started::Planned(plan) => {
+            reply.ask_to_write(plan, data);
+            Err(Error::WouldBlock)
+        }
+    }
+}
+
+#[inline]
+fn asker(reply: &Reply, wants_attributes: bool) -> Asker {
+    let (runs_plans, client_bytes) = (reply.takes_transfers(), reply.client_bytes() as u64);
+    Asker { wants_attributes, runs_plans, client_bytes }
 }
 
 impl Data {

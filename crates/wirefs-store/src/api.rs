@@ -1,5 +1,7 @@
 //! The store's calls. Each is passed on to the module of its topic.
 
+use std::io;
+
 use rustix::fs::FallocateFlags;
 
 use crate::attributes::{Attributes, Change, FileId, NewAttributes, Stability, Time};
@@ -12,6 +14,7 @@ use crate::calls::modify;
 use crate::calls::remove::{self, Renamed};
 use crate::calls::xattrs::{self, XattrMode};
 use crate::context::Context;
+use crate::data::plan::{Asker, Plan, Started};
 use crate::data::ranges::{self, Seek, Sought, Span};
 use crate::data::read::{self, Read, Resident};
 use crate::data::write::{self, Committed, Written};
@@ -168,10 +171,36 @@ impl Context<'_> {
         buffer: &mut [u8],
         attributes: bool,
     ) -> Result<Read> {
-        read::read(self, file, offset, buffer, attributes)
+        let asker = Asker { wants_attributes: attributes, ..Asker::default() };
+        match self.start_read(file, offset, buffer, asker)? {
+            Started::Done(read) => Ok(read),
+            Started::Planned(_) => Err(crate::Error::WouldBlock),
+        }
     }
 
-    /// The same bytes as [`read`](Self::read), left in the page cache for `sendfile`. `None` if
+    /// Like [`read`](Self::read), but on a loop a miss may come back as a plan to fill `buffer`.
+    #[inline]
+    pub fn start_read(
+        &self,
+        file: &Handle,
+        offset: u64,
+        buffer: &mut [u8],
+        asker: Asker,
+    ) -> Result<Started<Read>> {
+        read::start(self, file, offset, buffer, asker)
+    }
+
+    /// Takes a plan's result. `None` if the read has to be made again, on a worker.
+    pub fn finish_read(
+        &self,
+        plan: &Plan,
+        result: io::Result<usize>,
+        asker: Asker,
+    ) -> Result<Option<Read>> {
+        read::finish(self, plan, result, asker)
+    }
+
+    /// The same bytes as [`read`](Self::read), left in the page cache for `splice`. `None` if
     /// there are none, or if some may not be in memory.
     #[inline]
     pub fn resident(&self, file: &Handle, offset: u64, length: usize) -> Result<Option<Resident>> {
@@ -189,6 +218,29 @@ impl Context<'_> {
         attributes: bool,
     ) -> Result<Written> {
         write::write(self, file, offset, data, stability, attributes)
+    }
+
+    /// Like [`write`](Self::write), but on a loop it may come back as a plan to write `data`.
+    #[inline]
+    pub fn start_write(
+        &self,
+        file: &Handle,
+        offset: u64,
+        data: &[u8],
+        stability: Stability,
+        asker: Asker,
+    ) -> Result<Started<Written>> {
+        write::start(self, file, offset, data, stability, asker)
+    }
+
+    /// Takes a plan's result. `None` if the write has to be made again, on a worker.
+    pub fn finish_write(
+        &self,
+        plan: &Plan,
+        result: io::Result<usize>,
+        asker: Asker,
+    ) -> Result<Option<Written>> {
+        write::finish(self, plan, result, asker)
     }
 
     /// Makes the whole file stable.

@@ -52,6 +52,7 @@ pub use calls::lookup::Found;
 pub use calls::remove::Renamed;
 pub use calls::xattrs::XattrMode;
 pub use context::{Context, Options};
+pub use data::plan::{Asker, Plan, Started};
 pub use data::ranges::{Seek, Sought, Span};
 pub use data::read::{Read, Resident};
 pub use data::write::{Committed, Written};

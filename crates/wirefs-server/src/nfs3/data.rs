@@ -35,7 +35,7 @@ pub(super) fn write(request: &mut Request<'_>, reply: &mut Reply) -> Done {
         nfs3::Stability::FileSync => Stability::File,
     };
     let (store, file) = enter(request, file)?;
-    let written = match store.write(&file, offset, data, stability, true) {
+    let written = match payload::write(&store, &file, (offset, data), stability, true, reply) {
         Err(Error::WouldBlock) => {
             return Err(Stop::Park { brief: is_brief_write(&store, stability) });
         }

@@ -1,88 +1,130 @@
-//! Reads a stream straight from the disk, where the page cache could only cost.
-//!
-//! That takes a file too large to stay cached, a disk that does not seek, and a client that keeps
-//! enough reads in flight to stand in for read-ahead.
+//! When data goes straight to or from the disk, because the page cache could only cost.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::sync::LazyLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use rustc_hash::FxBuildHasher;
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 use wirefs_sys::buffer::PAGE_BYTES;
-use wirefs_sys::files::cached_pages;
 
-use super::io::read_cached;
+use super::io::{Residency, residency};
+use super::plan::Asker;
 use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::open::file::{Direction, OpenFile};
 use crate::open::thread_files::{Authorised, ThreadFile};
 use crate::steps::opening;
+use crate::streams::DirectFile;
 
-/// Smaller requests would leave the disk with more of them than read-ahead does.
-const MIN_REQUEST_BYTES: usize = 256 << 10;
-/// With this much in flight, a solid-state disk is never idle.
-const DEEP_BYTES: u64 = 4 << 20;
+/// Smaller files are read through the cache, since many clients often want the same one.
+const MIN_READ_FILE_BYTES: u64 = 1 << 30;
+/// And written through it, since they are often read back soon.
+const MIN_WRITTEN_FILE_BYTES: u64 = 128 << 20;
+/// Smaller writes are better gathered by the cache.
+const MIN_WRITE_BYTES: usize = 256 << 10;
+const STREAM_STEP_BYTES: u64 = 1 << 20;
 
-/// A read that waits for the disk, and could go past the cache.
-pub(crate) struct Waiting<'a> {
-    view: &'a ThreadFile,
-    bytes: u64,
-    pub(crate) is_deep: bool,
-}
+/// Marks of what was lately read past the cache. What is asked for again goes through the cache,
+/// so that data that is used over and over ends up there, as under any other server.
+static READ_ONCE: [AtomicU32; 1 << 18] = [const { AtomicU32::new(0) }; 1 << 18];
 
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.view.file.streams().direct.waiting_bytes.fetch_sub(self.bytes, Relaxed);
-    }
-}
+static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
+    let system = rustix::system::sysinfo();
+    system.totalram * u64::from(system.mem_unit)
+});
 
 /// Whether reading a file to its end would push most else out of the page cache.
 #[inline]
 pub(super) fn outgrows_cache(file_bytes: u64) -> bool {
-    static HALF_OF_MEMORY: LazyLock<u64> = LazyLock::new(|| {
-        let system = rustix::system::sysinfo();
-        system.totalram * u64::from(system.mem_unit) / 2
-    });
-    file_bytes > *HALF_OF_MEMORY
+    file_bytes > *MEMORY_BYTES / 2
 }
 
-impl Authorised {
-    /// Whether a read has the shape for direct I/O, and none of its data is in memory.
-    #[inline]
-    pub(crate) fn may_read_directly(&self, offset: u64, buffer: &[u8]) -> bool {
-        let (traits, end) = (&self.view.file.volume.traits, offset + buffer.len() as u64);
-        buffer.len() >= MIN_REQUEST_BYTES
-            && traits.reads_directly
-            && outgrows_cache(self.recent_size)
-            && end <= self.recent_size
-            && (offset as usize | buffer.len() | buffer.as_ptr().addr()).is_multiple_of(PAGE_BYTES)
-            && self.view.holds_none_of(offset..end)
+#[inline]
+pub(super) fn is_large(file_bytes: u64) -> bool {
+    file_bytes >= MIN_READ_FILE_BYTES || outgrows_cache(file_bytes)
+}
+
+fn is_aligned(offset: u64, bytes: &[u8]) -> bool {
+    (offset as usize | bytes.len() | bytes.as_ptr().addr()).is_multiple_of(PAGE_BYTES)
+}
+
+/// A place in [`READ_ONCE`], and what stands there for this offset of this file.
+fn mark_of(file: &OpenFile, offset: u64) -> (&'static AtomicU32, u32) {
+    let hash = FxBuildHasher.hash_one((file.id(), offset)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (&READ_ONCE[(hash >> 40) as usize % READ_ONCE.len()], (hash >> 8) as u32 | 1)
+}
+
+/// Whether a read that is not in memory may go past the cache.
+pub(super) fn suits_read(file: &Authorised, offset: u64, buffer: &[u8]) -> bool {
+    let (open_file, size) = (&file.view.file, file.recent_size);
+    let is_repeat = || {
+        let (place, mark) = mark_of(open_file, offset);
+        place.load(Relaxed) == mark
+    };
+    is_large(size)
+        && offset + buffer.len() as u64 <= size
+        && is_aligned(offset, buffer)
+        && !open_file.streams().direct[Direction::Read as usize].is_refused.load(Relaxed)
+        && (outgrows_cache(size) || !is_repeat())
+}
+
+pub(super) fn note_read(file: &Authorised, offset: u64) {
+    let (place, mark) = mark_of(&file.view.file, offset);
+    place.store(mark, Relaxed);
+}
+
+/// Forgets that a stream once passed `range`, which is now going into the cache. If it is ever
+/// missed there, the cache did not keep it.
+pub(super) fn note_cached(file: &OpenFile, range: &Range<u64>) {
+    let first = range.start / STREAM_STEP_BYTES * STREAM_STEP_BYTES;
+    for offset in (first..range.end).step_by(STREAM_STEP_BYTES as usize) {
+        let (place, mark) = mark_of(file, offset);
+        let _ = place.compare_exchange(mark, 0, Relaxed, Relaxed);
     }
 }
 
-impl ThreadFile {
-    /// A read with `RWF_NOWAIT` may start read-ahead, so that is only for kernels before 6.5.
-    fn holds_none_of(&self, range: Range<u64>) -> bool {
-        cached_pages(self.as_fd(), range.start, range.end - range.start)
-            .map_or_else(|_| read_cached(self, range.start, &mut [0]).is_err(), |pages| pages == 0)
-    }
-
-    pub(crate) fn wait_for(&self, bytes: u64) -> Waiting<'_> {
-        let others = self.file.streams().direct.waiting_bytes.fetch_add(bytes, Relaxed);
-        Waiting { view: self, bytes, is_deep: others + bytes >= DEEP_BYTES }
-    }
+/// Whether the client keeps enough reads in flight to stand in for read-ahead.
+pub(super) fn is_deep(file: &Authorised, request: &Range<u64>, asker: Asker) -> bool {
+    let reads = &file.view.file.streams().direct[Direction::Read as usize];
+    reads.note_depth(request.end - request.start, asker.client_bytes)
 }
 
-/// How many bytes it read. The usual way reads the rest, and reports any error.
-pub(crate) fn read_directly(
+#[inline]
+pub(super) fn is_large_write(data: &[u8]) -> bool {
+    data.len() >= MIN_WRITE_BYTES
+}
+
+/// Whether a large, unstable write that will be committed may go past the cache.
+pub(super) fn suits_write(file: &Authorised, offset: u64, data: &[u8], asker: Asker) -> bool {
+    let (open_file, request) = (&file.view.file, offset..offset + data.len() as u64);
+    let writes = || &open_file.streams().direct[Direction::Write as usize];
+    open_file.volume.traits.writes_directly
+        && offset.max(file.recent_size) >= MIN_WRITTEN_FILE_BYTES
+        && !file.is_set_id
+        && is_aligned(offset, data)
+        && !writes().is_refused.load(Relaxed)
+        && residency(&file.view, &request).is_none_or(|cached| cached == Residency::None)
+        && writes().note_depth(data.len() as u64, asker.client_bytes)
+}
+
+/// The file's descriptor for direct I/O. `None` if there is none to be had.
+pub(super) fn open(
     cx: &Context<'_>,
     view: &ThreadFile,
-    offset: u64,
-    buffer: &mut [u8],
-) -> usize {
-    let open = || {
-        let file = opening::open_as_server(cx, &view.file, OFlags::RDONLY | OFlags::DIRECT).ok()?;
-        Some(cx.store().open.descriptors.cached.count(file) as _)
-    };
-    let file = view.file.streams().direct.file.get_or_init(open).as_ref();
-    file.and_then(|file| rustix::io::pread(file, buffer, offset).ok()).unwrap_or(0)
+    direction: Direction,
+) -> Result<Option<DirectFile>> {
+    let (direct, descriptors) =
+        (&view.file.streams().direct[direction as usize], &cx.store().open.descriptors.cached);
+    if direct.file.get().is_none() {
+        match opening::open_as_server(cx, &view.file, direction.flags() | OFlags::DIRECT) {
+            Ok(opened) => drop(direct.file.set(descriptors.count(opened))),
+            Err(Error::WouldBlock) => return Err(Error::WouldBlock),
+            Err(Error::Os(Errno::INVAL)) => direct.is_refused.store(true, Relaxed),
+            Err(_) => {}
+        }
+    }
+    Ok(direct.file.get().cloned())
 }

@@ -1,13 +1,15 @@
 //! Reading.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use wirefs_sys::Patience;
 
-use super::direct::read_directly;
 use super::io::{read_all, read_cached};
-use super::read_ahead::Route;
+use super::plan::{Asker, Plan, Started};
+use super::route::{self, Route};
+use super::{cluster, direct};
 use crate::attributes::Attributes;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -35,41 +37,100 @@ pub struct Resident {
     pub attributes: Attributes,
 }
 
-pub(crate) fn read(
+pub(crate) fn start(
     cx: &Context<'_>,
-    file: &Handle,
+    handle: &Handle,
     offset: u64,
     buffer: &mut [u8],
-    attributes: bool,
-) -> Result<Read> {
-    let granted = permission::authorise(cx, file, Direction::Read)?;
-    let view = &*granted.view;
+    asker: Asker,
+) -> Result<Started<Read>> {
     let room = (i64::MAX as u64).saturating_sub(offset);
     let wanted = buffer.len().min(room as usize);
     let buffer = &mut buffer[..wanted];
-    let count = match cx.patience {
-        _ if view.file.medium() == Medium::Memory => read_all(view, offset, buffer)?,
-        Patience::Inline
-            if covers_marker(view, offset, wanted as u64)
-                || needs_disk(&granted, offset, wanted as u64)
-                || granted.may_read_directly(offset, buffer) =>
-        {
-            return Err(Error::WouldBlock);
-        }
-        Patience::Inline => read_cached(view, offset, buffer)?,
-        Patience::MayWait => read_from_disk(cx, &granted, offset, buffer)?,
+    let file = match permission::authorise(cx, handle, Direction::Read) {
+        Err(Error::WouldBlock) => cluster::authorised_lately(cx, handle, offset, wanted, asker)?,
+        file => file?,
     };
+    let (view, request) = (&file.view, offset..offset + wanted as u64);
+    let is_on_loop = cx.patience == Patience::Inline;
+    if !is_on_loop {
+        cluster::share_permit(cx, &file);
+    }
+    let mut route = route::choose(cx, &file, offset, buffer, asker);
+    let mut count = 0;
+    if route == Route::Cache {
+        count = read_cached(view, offset, buffer).unwrap_or(0);
+        if let Some(read) = conclude(cx, &file, offset, (count, wanted), asker)? {
+            return Ok(Started::Done(read));
+        }
+        route = route::after_miss(cx, &file, &request, asker);
+    }
+    match route {
+        Route::Memory | Route::Cache => {}
+        Route::Disk if is_on_loop => return Ok(Started::Planned(Plan::read(file, None, request))),
+        Route::Direct => match direct::open(cx, view, Direction::Read)? {
+            Some(opened) if is_on_loop && asker.runs_plans => {
+                direct::note_read(&file, offset);
+                return Ok(Started::Planned(Plan::read(file, Some(opened), request)));
+            }
+            _ if is_on_loop => return Err(Error::WouldBlock),
+            opened => {
+                direct::note_read(&file, offset);
+                let plan = Plan::read(file.clone(), opened, request);
+                // The usual way reads the rest, and reports any error.
+                let result = rustix::io::pread(&plan, &mut *buffer, offset);
+                count = plan.check(result.map_err(Into::into)).unwrap_or(0);
+            }
+        },
+        Route::Disk | Route::ReadAhead => {
+            cx.leave_loop_if(true)?;
+            if view.file.volume.traits.shows_cache {
+                view.read_ahead(request, file.recent_size);
+            }
+        }
+    }
+    count += read_all(view, offset + count as u64, &mut buffer[count..])?;
+    let read = conclude(cx, &file, offset, (count, wanted), asker)?;
+    // The file had ended there, even if it has grown again since.
+    let ended = || {
+        let attributes = opening::describe_through(cx, &view.file, &**view)?;
+        Ok(Read { count, eof: true, attributes: asker.wants_attributes.then_some(attributes) })
+    };
+    read.map_or_else(ended, Ok).map(Started::Done)
+}
+
+/// `None` if the read has to be made again, on a worker.
+pub(crate) fn finish(
+    cx: &Context<'_>,
+    plan: &Plan,
+    result: io::Result<usize>,
+    asker: Asker,
+) -> Result<Option<Read>> {
+    let Some(count) = plan.check(result) else { return Ok(None) };
+    match conclude(cx, &plan.file, plan.range.start, (count, plan.length()), asker) {
+        Err(Error::WouldBlock) => Ok(None),
+        concluded => concluded,
+    }
+}
+
+/// `None` if fewer bytes were read than wanted, although the file goes on.
+#[inline]
+fn conclude(
+    cx: &Context<'_>,
+    file: &Authorised,
+    offset: u64,
+    (count, wanted): (usize, usize),
+    asker: Asker,
+) -> Result<Option<Read>> {
     let end = offset + count as u64;
     // Well inside the file, its size need not be asked for. If it has just shrunk to end right
     // here, the client learns that from its next read.
-    if !attributes && count == wanted && end < granted.recent_size {
-        return Ok(Read { count, eof: false, attributes: None });
+    if !asker.wants_attributes && count == wanted && end < file.recent_size {
+        return Ok(Some(Read { count, eof: false, attributes: None }));
     }
-    let now = opening::describe_through(cx, &view.file, view)?;
-    // On a disk, a short read that is not at the end met a page that is not in memory.
-    cx.leave_loop_if(count < wanted && end < now.size)?;
-    let eof = end >= now.size || (count == 0 && wanted > 0);
-    Ok(Read { count, eof, attributes: attributes.then_some(now) })
+    let now = opening::describe_through(cx, &file.view.file, &*file.view)?;
+    let (eof, attributes) = (end >= now.size, asker.wants_attributes.then_some(now));
+    Ok((eof || count == wanted).then_some(Read { count, eof, attributes }))
 }
 
 pub(crate) fn resident(
@@ -78,59 +139,32 @@ pub(crate) fn resident(
     offset: u64,
     length: usize,
 ) -> Result<Option<Resident>> {
-    let view = permission::authorise(cx, file, Direction::Read)?.view;
+    // A copy may need no worker.
+    let Some(Authorised { view, .. }) =
+        unless_waiting(permission::authorise(cx, file, Direction::Read))?
+    else {
+        return Ok(None);
+    };
     let in_memory = view.file.medium() == Medium::Memory;
     if !in_memory && !view.file.volume.traits.shows_cache {
         return Ok(None);
     }
     let attributes = opening::describe_through(cx, &view.file, &*view)?;
     let length = attributes.size.saturating_sub(offset).min(length as u64);
+    let request = offset..offset + length;
     if length == 0 || !(in_memory || is_cached(&view, offset, length)) {
         return Ok(None);
     }
-    if covers_marker(&view, offset, length) {
+    if view.covers_marker(&request) {
         cx.leave_loop_if(true)?;
-        view.read_ahead(offset..offset + length, attributes.size, Route::ThroughCache);
+        view.read_ahead(request, attributes.size);
     }
     let eof = offset + length == attributes.size;
     Ok(Some(Resident { file: view, offset, length: length as usize, eof, attributes }))
 }
 
-fn read_from_disk(
-    cx: &Context<'_>,
-    file: &Authorised,
-    offset: u64,
-    buffer: &mut [u8],
-) -> Result<usize> {
-    let (view, length) = (&file.view, buffer.len() as u64);
-    let waiting = file.may_read_directly(offset, buffer).then(|| view.wait_for(length));
-    let (mut count, wanted) = match &waiting {
-        Some(waiting) if waiting.is_deep => (0, Route::Direct),
-        Some(_) => (0, Route::ThroughCache),
-        None if needs_disk(file, offset, length) => (0, Route::ThroughCache),
-        None => (read_cached(view, offset, buffer).unwrap_or(0), Route::ThroughCache),
-    };
-    let is_missing = count < buffer.len() && offset + (count as u64) < file.recent_size;
-    if view.file.volume.traits.shows_cache
-        && (is_missing || covers_marker(view, offset, length))
-        && view.read_ahead(offset..offset + length, file.recent_size, wanted) == Route::Direct
-    {
-        count = read_directly(cx, view, offset, buffer);
-    }
-    Ok(count + read_all(view, offset + count as u64, &mut buffer[count..])?)
-}
-
-#[inline]
-fn covers_marker(view: &ThreadFile, offset: u64, length: u64) -> bool {
-    view.file
-        .streams
-        .get()
-        .is_some_and(|streams| streams.markers_in(&(offset..offset + length)).next().is_some())
-}
-
-#[inline]
-fn needs_disk(file: &Authorised, offset: u64, length: u64) -> bool {
-    file.view.needs_disk(&(offset..file.recent_size.min(offset + length)))
+fn unless_waiting<T>(outcome: Result<T>) -> Result<Option<T>> {
+    if matches!(outcome, Err(Error::WouldBlock)) { Ok(None) } else { outcome.map(Some) }
 }
 
 fn is_cached(view: &ThreadFile, offset: u64, length: u64) -> bool {

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 
 use rustix::fs::{Advice, fadvise};
-use wirefs_sys::files::{cached_pages, start_write_back};
+use wirefs_sys::files::start_write_back;
 
-use super::direct::outgrows_cache;
+use super::direct::{note_cached, outgrows_cache};
+use super::io::{Residency, residency};
 use crate::open::thread_files::ThreadFile;
 use crate::streams::{Side, Streams};
 
@@ -19,50 +20,37 @@ use crate::streams::{Side, Streams};
 const MAX_HELPERS: usize = 64;
 /// Smaller writes are not watched. Clients gather buffered data into larger ones.
 const MIN_STREAMED_WRITE_BYTES: u64 = 32 << 10;
-/// Smaller reads are simply tried: asking what is in memory would cost as much as the read.
-const MIN_PROBED_READ_BYTES: u64 = 32 << 10;
 const WRITE_BACK_STEP_BYTES: u64 = 4 << 20;
 /// How much stays cached behind the reader of a file that is too large for the cache.
 const KEPT_BEHIND_BYTES: u64 = 256 << 20;
 
 static HELPERS: AtomicUsize = AtomicUsize::new(0);
 
-/// How a read gets its data from the disk.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Route {
-    ThroughCache,
-    Direct,
-}
-
 impl ThreadFile {
+    /// Whether a read has to be shown to [`read_ahead`](Self::read_ahead), even if it is in memory.
+    #[inline]
+    pub(crate) fn covers_marker(&self, request: &Range<u64>) -> bool {
+        self.file.streams.get().is_some_and(|streams| streams.markers_in(request).next().is_some())
+    }
+
     /// Call on a worker, before a read that is not in memory or that covers a marker.
-    ///
-    /// Only a file's one stream gets a `wanted` direct route: others may follow in its tracks.
-    pub(crate) fn read_ahead(
-        self: &Arc<Self>,
-        request: Range<u64>,
-        file_size: u64,
-        wanted: Route,
-    ) -> Route {
+    pub(crate) fn read_ahead(self: &Arc<Self>, request: Range<u64>, file_size: u64) {
+        note_cached(&self.file, &request);
         let streams = self.file.streams();
         streams.markers_in(&request).for_each(|marker| marker.store(0, Relaxed));
         let mut pattern = streams.reads.pattern.lock();
-        let Some(index) = pattern.observe(request.clone()) else { return Route::ThroughCache };
+        let Some(index) = pattern.observe(request.clone()) else { return };
         let is_alone = pattern.sequential_count() == 1;
         let stream = &mut pattern.streams[index];
-        if is_alone && wanted == Route::Direct {
-            stream.pending = stream.span.end..stream.span.end;
-            return Route::Direct;
-        }
         let wanted_before = stream.pending.end;
         let marker = stream.look_ahead(file_size);
         let (span, pending) = (stream.span.clone(), stream.pending.clone());
         if pending.end == wanted_before && pending.start >= request.end {
-            return Route::ThroughCache;
+            return;
         }
         if self.holds_in_memory(&pending) {
             stream.pending.start = pending.end;
-            return Route::ThroughCache;
+            return;
         }
         streams.markers[index].store(marker, Relaxed);
         drop(pattern);
@@ -83,13 +71,13 @@ impl ThreadFile {
             let start = behind.saturating_sub(2 * (pending.end - wanted_before)).max(span.start);
             self.advise(start..behind, Advice::DontNeed);
         }
-        Route::ThroughCache
     }
 
     fn ask_to_read(&self, rank: impl Fn(usize, &Range<u64>) -> Option<u64>) -> bool {
         let streams = self.file.streams();
         let _in_order = streams.asking.lock();
         let range = streams.reads.take(self.file.volume.traits.read_ahead_step, rank);
+        let range = range.inspect(|range| note_cached(&self.file, range));
         range.map(|range| self.advise(range, Advice::WillNeed)).is_some()
     }
 
@@ -101,22 +89,7 @@ impl ThreadFile {
 
     /// Whether all of a range is in the page cache, or on its way there. False before Linux 6.5.
     pub(crate) fn holds_in_memory(&self, range: &Range<u64>) -> bool {
-        !range.is_empty() && self.has_all_pages(range) == Some(true)
-    }
-
-    /// Whether a large read is known to need the disk. Trying it with `RWF_NOWAIT` would ask the
-    /// disk out of order, and a quick disk answers within the call, which hides the stream.
-    #[inline]
-    pub(crate) fn needs_disk(&self, request: &Range<u64>) -> bool {
-        request.end.saturating_sub(request.start) >= MIN_PROBED_READ_BYTES
-            && self.file.volume.traits.shows_cache
-            && self.has_all_pages(request) == Some(false)
-    }
-
-    fn has_all_pages(&self, range: &Range<u64>) -> Option<bool> {
-        let page = rustix::param::page_size() as u64;
-        let cached = cached_pages(self.as_fd(), range.start, range.end - range.start).ok()?;
-        Some(cached == range.end.div_ceil(page) - range.start / page)
+        !range.is_empty() && residency(self, range) == Some(Residency::All)
     }
 
     /// Call before an unstable write. Cached data that is overwritten by a client that has not yet

@@ -1,9 +1,14 @@
 //! Writing and committing.
 
-use rustix::io::Errno;
+use std::io;
 
+use rustix::io::Errno;
+use wirefs_sys::Patience;
+
+use super::direct;
 use super::io::write_all;
 use super::parallel::{MIN_PARALLEL_BYTES, write_in_parallel};
+use super::plan::{Asker, Plan, Started};
 use crate::attributes::{Attributes, Stability};
 use crate::context::Context;
 use crate::error::Result;
@@ -28,6 +33,49 @@ pub struct Written {
 pub struct Committed {
     pub verifier: [u8; 8],
     pub attributes: Attributes,
+}
+
+/// Like [`write()`], but a large write to a large file may come back as a plan.
+pub(crate) fn start(
+    cx: &Context<'_>,
+    handle: &Handle,
+    offset: u64,
+    data: &[u8],
+    stability: Stability,
+    asker: Asker,
+) -> Result<Started<Written>> {
+    if asker.runs_plans && stability == Stability::Unstable && direct::is_large_write(data) {
+        let file = authorise(cx, handle, Direction::Write)?;
+        check_range(offset, data.len() as u64)?;
+        // A worker opens the descriptor for the loop, and makes its own write the usual way.
+        if must_sync(cx, &file.view.file)
+            && direct::suits_write(&file, offset, data, asker)
+            && let Some(opened) = direct::open(cx, &file.view, Direction::Write)?
+            && cx.patience == Patience::Inline
+        {
+            let (range, verifier) =
+                (offset..offset + data.len() as u64, cx.store().open.verifier.get());
+            return Ok(Started::Planned(Plan::write(file, opened, range, verifier)));
+        }
+    }
+    write(cx, handle, offset, data, stability, asker.wants_attributes).map(Started::Done)
+}
+
+/// `None` if the write has to be made again, on a worker.
+pub(crate) fn finish(
+    cx: &Context<'_>,
+    plan: &Plan,
+    result: io::Result<usize>,
+    asker: Asker,
+) -> Result<Option<Written>> {
+    let (view, stability) = (&plan.file.view, Stability::Unstable);
+    cx.store().changes.note(view.file.id());
+    view.file.syncs.set_dirty();
+    let count = plan.check(result).filter(|&count| count == plan.length());
+    let Some((count, verifier)) = count.zip(plan.verifier) else { return Ok(None) };
+    let describe = || opening::describe_through(cx, &view.file, &**view);
+    let attributes = asker.wants_attributes.then(describe).transpose()?;
+    Ok(Some(Written { count, stability, verifier, attributes }))
 }
 
 pub(crate) fn write(

@@ -62,8 +62,10 @@ pub(crate) struct Traits {
     pub(crate) shows_cache: bool,
     /// The most that the kernel reads ahead when asked once: one request of the block device.
     pub(crate) read_ahead_step: u64,
-    /// Whether direct I/O can keep up with read-ahead: a solid-state disk, or many servers.
+    /// Whether several direct streams can keep up with read-ahead: a solid-state disk, or many servers.
     pub(crate) reads_directly: bool,
+    /// Whether a direct write stores what a buffered one would: nothing compresses the cache.
+    pub(crate) writes_directly: bool,
     /// Lustre, GPFS or CephFS: other hosts change it, and the kernel keeps its cache coherent.
     pub(crate) is_cluster: bool,
     /// Whether a file's mode and POSIX ACL are all that decides who may use it.
@@ -117,6 +119,7 @@ impl Traits {
                 << 10,
             reads_directly: is_cluster
                 || shows_cache && queue_setting(root, "rotational") == Some(0),
+            writes_directly: matches!(magic, EXT4 | XFS),
             max_links: match magic {
                 EXT4 => 65_000,
                 BTRFS => 65_535,

@@ -114,6 +114,13 @@ impl ThreadFiles {
         Some(authorised.clone())
     }
 
+    /// The permit under which `caller` reads `file` here.
+    pub(crate) fn read_permit(&self, file: &Handle, caller: &Identity) -> Option<Permit> {
+        let files = self.files.lock();
+        let (authorised, permits) = files.get(file)?[Direction::Read as usize].as_ref()?;
+        permits.find(caller, authorised.view.file.rights.version.load(Acquire), now_ms()).cloned()
+    }
+
     pub(crate) fn view(
         &self,
         file: &Arc<OpenFile>,

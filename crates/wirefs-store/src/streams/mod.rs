@@ -4,13 +4,18 @@ pub(crate) mod pattern;
 
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use wirefs_sys::files::FileMapping;
 use wirefs_sys::sync::SharedMutex;
 
 use pattern::{MAX_STREAMS, Pattern};
+
+/// With this much in flight, a disk is never idle.
+const DEEP_BYTES: u64 = 4 << 20;
+const TRIAL_REQUESTS: u32 = 16;
+const REQUESTS_PER_TRIAL: u32 = 1024;
 
 /// A file's streams in one direction.
 #[derive(Default)]
@@ -19,18 +24,41 @@ pub(crate) struct Side {
     pub(crate) has_helper: AtomicBool,
 }
 
+pub(crate) type DirectFile = Arc<dyn AsFd + Send + Sync>;
+
+/// A file's direct I/O in one direction.
 #[derive(Default)]
 pub(crate) struct Direct {
-    pub(crate) waiting_bytes: AtomicU64,
-    /// `None` if the file system refused to open it so.
-    pub(crate) file: OnceLock<Option<Arc<dyn AsFd + Send + Sync>>>,
+    pub(crate) file: OnceLock<DirectFile>,
+    /// By the file system, or by the disk's alignment.
+    pub(crate) is_refused: AtomicBool,
+    pub(crate) in_flight_bytes: AtomicU64,
+    /// Requests in a row that found little in flight.
+    shallow: AtomicU32,
+}
+
+impl Direct {
+    /// Whether a request's client keeps the disk busy by itself. Every burst starts shallow, so
+    /// each client gets a trial, and another now and then.
+    pub(crate) fn note_depth(&self, request_bytes: u64, client_bytes: u64) -> bool {
+        if (self.in_flight_bytes.load(Relaxed) + request_bytes).max(client_bytes) >= DEEP_BYTES {
+            self.shallow.store(0, Relaxed);
+            return true;
+        }
+        self.shallow.fetch_add(1, Relaxed) % REQUESTS_PER_TRIAL < TRIAL_REQUESTS
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Streams {
     pub(crate) reads: Side,
     pub(crate) writes: Side,
-    pub(crate) direct: Direct,
+    /// For reading, and for writing.
+    pub(crate) direct: [Direct; 2],
+    /// How many small reads are still to ask what is in memory before they try.
+    pub(crate) probes_left: AtomicU32,
+    /// On a cluster file system, the size that a worker last saw.
+    pub(crate) cluster_size: AtomicU64,
     /// The bytes written back early since the last sync.
     pub(crate) written_back: AtomicU64,
     /// Held while the disk is asked to read, so that it is asked in order.

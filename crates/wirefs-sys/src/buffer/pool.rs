@@ -96,6 +96,12 @@ impl Pool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// What this share holds, without overdrafts.
+    #[inline]
+    pub fn granted_bytes(&self) -> usize {
+        self.0.share.as_ref().map_or(0, |held| held.of(Charge::Granted).load(SeqCst))
+    }
+
     /// Whether a clone or a buffer of this pool exists.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1

@@ -77,7 +77,10 @@ impl<S: Service> Job<S> {
         may_suspend: bool,
     ) -> Step {
         let channel = &self.weight.channel;
-        let is_wanted = channel.is_open() || !S::is_abandoned(&self.progress);
+        // The end of a transfer has to be seen to, whoever waits for it.
+        let is_wanted = channel.is_open()
+            || self.reply.transferred.is_some()
+            || !S::is_abandoned(&self.progress);
         let Some(buffer) = self.buffer.as_ref().filter(|_| is_wanted) else { return Step::Close };
         let mut call = Call::new(&buffer[self.message.clone()], channel);
         call.may_suspend = may_suspend;

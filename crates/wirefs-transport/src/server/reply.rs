@@ -71,6 +71,7 @@ pub struct Reply {
     pub(super) pool: Pool,
     pub(super) pipes: Option<Arc<Pipes>>,
     pub(super) has_ring: bool,
+    forbids_transfers: bool,
     /// The addresses of the call's message in its present run.
     message: Range<usize>,
 }
@@ -89,6 +90,7 @@ impl Reply {
             pool,
             pipes,
             has_ring,
+            forbids_transfers: false,
             message,
         }
     }
@@ -190,7 +192,18 @@ impl Reply {
     /// Whether the loop can run a transfer. If not, a worker has to read or write.
     #[inline]
     pub fn takes_transfers(&self) -> bool {
-        self.has_ring
+        self.has_ring && !self.forbids_transfers
+    }
+
+    /// For the rest of this run of the call.
+    pub fn forbid_transfers(&mut self) {
+        self.forbids_transfers = true;
+    }
+
+    /// The large buffers that this client's calls hold on this loop.
+    #[inline]
+    pub fn client_bytes(&self) -> usize {
+        self.pool.granted_bytes()
     }
 
     /// Asks for a read into the first `length` bytes of the room. If the call then suspends for a
@@ -234,7 +247,7 @@ impl Reply {
 
     #[inline]
     pub(super) fn begin_run(&mut self, message: &[u8]) {
-        self.need = None;
+        (self.need, self.forbids_transfers) = (None, false);
         self.message = message.as_ptr().addr()..message.as_ptr().addr() + message.len();
     }
 

@@ -53,6 +53,8 @@ impl Compound<'_, '_> {
         let mut data = self.fetch(&file, start, count)?;
         let hole = self.hole_at_start(&file, start, &data)?;
         if hole > 0 {
+            // Were this to wait for a transfer, the first fetch would take its result.
+            self.reply.forbid_transfers();
             data = self.fetch(&file, start + hole as u64, count - hole)?;
         }
         let segments = u32::from(hole > 0) + u32::from(data.length > 0);
@@ -113,7 +115,14 @@ impl Compound<'_, '_> {
     pub(super) fn write(&mut self, args: &WriteArgs, data: &[u8]) -> Result {
         let file = self.file_for(share::WRITE, args.stateid)?;
         let stability = stability_asked(args);
-        let written = self.caller.on(&file)?.write(&file, args.offset, data, stability, false)?;
+        let written = payload::write(
+            &self.caller.on(&file)?,
+            &file,
+            (args.offset, data),
+            stability,
+            false,
+            self.reply,
+        )?;
         self.caller.request.record.bytes += written.count as u64;
         self.put(&WriteResult {
             count: written.count as u32,
