@@ -72,10 +72,14 @@ impl Weather {
         });
     }
 
-    /// In steps, since the server takes one long jump for a stall of its own and forgives it.
+    /// In steps, since the server takes one long jump for a stall of its own and forgives it. Half
+    /// of the time the absent client's state is then needed, and taken.
     fn outlast_leases(&mut self) {
         for step in 0..=10 {
             self.site.server().tick_at(Instant::now() + LEASE * step / 8);
+        }
+        if self.dice.bool() {
+            self.site.evict_clients();
         }
         self.tally.clock_jumps += 1;
     }

@@ -46,6 +46,11 @@ impl Site {
         self.server = Some(Server::start(self.config.clone()).unwrap());
     }
 
+    pub fn evict_clients(&self) {
+        let control = wirefs_server::watch::Control::connect(&self.config.state);
+        control.unwrap().evict("127.0.0.1").unwrap();
+    }
+
     /// `rest` is a path in the export, and any options.
     pub fn url(&self, rest: &str) -> String {
         self.url_at(self.server().port(), rest)

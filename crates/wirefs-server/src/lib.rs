@@ -19,11 +19,14 @@
 
 mod access;
 mod access_bits;
+mod chores;
 pub mod config;
+mod file_state;
 mod mount;
 mod nfs3;
 mod nfs4;
 mod payload;
+mod recalls;
 mod request;
 mod rpcbind;
 mod server;

@@ -1,4 +1,4 @@
-//! One NFSv3 or MOUNT call, and its way through the access rules to the store.
+//! One call of any program, and its way through the access rules to the store.
 
 use wirefs_proto::rpc::{CallHeader, Refusal};
 use wirefs_proto::xdr;
@@ -6,11 +6,12 @@ use wirefs_store::{Cache, Context, ExportId};
 use wirefs_sys::Patience;
 
 use crate::access::{Access, AccessCache, Claim, Denied, Peer};
+use crate::recalls::Waiting;
 use crate::watch::Record;
 
 /// Why a call has no results.
 pub(crate) enum Unanswered {
-    /// It has done nothing, and has to start again on a worker.
+    /// It has to wait: for what [`Waiting::wait`] names, or else for a worker.
     Park {
         brief: bool,
     },
@@ -33,6 +34,7 @@ pub(crate) struct Request<'a> {
     pub may_suspend: bool,
     /// The export that was last entered, or 0.
     pub export: u64,
+    pub waiting: Waiting<'a>,
     pub access: &'a Access,
     pub grants: &'a mut AccessCache,
     pub files: &'a Cache,

@@ -8,13 +8,14 @@ use wirefs_proto::xdr::Decoder;
 use wirefs_proto::{mount, nfs3, nfs4};
 use wirefs_store::Store;
 use wirefs_sys::Patience;
-use wirefs_transport::server::{Call, Reply, Service, Step, Wait};
+use wirefs_transport::server::{Call, Peer, Reply, Service, Step, Wait};
 
 use crate::access::{Access, AccessCache};
 use crate::config::Versions;
 use crate::mount::Mount;
 use crate::nfs3::Nfs3;
-use crate::nfs4::{Arrived, Nfs4};
+use crate::nfs4::Nfs4;
+use crate::recalls::Waiting;
 use crate::request::{Request, Unanswered};
 use crate::watch::{ExportSlot, Meter, Operation, Record, Watch};
 
@@ -42,6 +43,7 @@ pub(crate) struct Local {
 pub(crate) struct Progress {
     has_run: bool,
     started: Option<Instant>,
+    waiting_since: Option<Instant>,
     /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
     compound: crate::nfs4::Progress,
 }
@@ -126,6 +128,13 @@ impl Service for NfsService {
             patience,
             may_suspend: call.may_suspend,
             export: 0,
+            waiting: Waiting {
+                files: self.nfs4.files(),
+                now: progress.started.filter(|_| is_new).unwrap_or_else(Instant::now),
+                lease: self.nfs4.settings.lease,
+                since: &mut progress.waiting_since,
+                wait: None,
+            },
             access: &self.access,
             grants: &mut local.grants,
             files: &local.files,
@@ -134,16 +143,8 @@ impl Service for NfsService {
         let Versions { v3, v4_1, v4_2 } = self.versions;
         let served = match (header.program, header.version, header.procedure) {
             (NFS_PROGRAM, nfs4::VERSION, nfs4::COMPOUND) if v4_1 || v4_2 => {
-                let just_started = progress.started.filter(|_| is_new);
-                let now = just_started.unwrap_or_else(Instant::now);
-                let arrived = Arrived { message_bytes: call.message.len(), now };
-                self.nfs4.serve(
-                    &mut local.nfs4,
-                    &mut request,
-                    arrived,
-                    reply,
-                    &mut progress.compound,
-                )
+                let (local, progress) = (&mut local.nfs4, &mut progress.compound);
+                crate::nfs4::serve(&self.nfs4, local, &mut request, call, reply, progress)
             }
             (NFS_PROGRAM, nfs4::VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
             (NFS_PROGRAM, nfs3::VERSION, _) if v3 => {
@@ -155,7 +156,8 @@ impl Service for NfsService {
         let step = match served {
             Ok(()) => Step::Reply,
             Err(Unanswered::Park { brief }) => {
-                return Step::Suspend(Wait::Worker { export: request.export, brief });
+                let worker = Wait::Worker { export: request.export, brief };
+                return Step::Suspend(request.waiting.wait.unwrap_or(worker));
             }
             Err(Unanswered::Refused(refusal)) => refuse(reply, header.xid, refusal),
             Err(Unanswered::Close) => Step::Close,
@@ -168,6 +170,14 @@ impl Service for NfsService {
     /// The client resends such a call, and this copy must not run after what the client does next.
     fn is_abandoned(progress: &Progress) -> bool {
         !progress.compound.has_begun()
+    }
+
+    fn callback_replied(&self, peer: &Peer, rpc_message: &[u8]) {
+        self.nfs4.callback_replied(peer.connection, rpc_message);
+    }
+
+    fn connection_closed(&self, peer: &Peer) {
+        self.nfs4.connection_closed(peer.connection);
     }
 
     fn sweep(&self, local: &mut Local) -> bool {

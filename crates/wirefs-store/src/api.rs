@@ -4,10 +4,14 @@ use std::io;
 
 use rustix::fs::FallocateFlags;
 
+use std::sync::Arc;
+
 use crate::attributes::{Attributes, Change, FileId, NewAttributes, Stability, Time};
 use crate::calls::create::{self, CreateMode, Created, Linked, Special};
 use crate::calls::inspect::{self, Space};
+use crate::calls::lease;
 use crate::calls::list::{self, Entry, Listed};
+use crate::calls::locks::LockKind;
 use crate::calls::locks::{self, LockFile};
 use crate::calls::lookup::{self, Found};
 use crate::calls::modify;
@@ -21,6 +25,7 @@ use crate::data::write::{self, Committed, Written};
 use crate::error::Result;
 use crate::files::handle::Handle;
 use crate::files::volume::Limits;
+use crate::open::leases::{Lease, LeaseKind, OwnChange};
 use crate::open::table::Hold;
 use crate::rights::Access;
 use crate::steps::opening;
@@ -274,10 +279,26 @@ impl Context<'_> {
         ranges::clone_range(self, source, target, span)
     }
 
-    /// Opens a descriptor to hold locks on. The caller has already checked the right to open the
+    /// Has others' use of a file reported, for a caller that has a [`Hold`] on it. `None` if that
+    /// cannot be done, or if the file is no longer under the name that it was `found_as`.
+    pub fn lease(
+        &self,
+        file: &Handle,
+        kind: LeaseKind,
+        found_as: Option<(&Handle, &[u8])>,
+    ) -> Result<Option<Arc<Lease>>> {
+        lease::lease(self, file, kind, found_as)
+    }
+
+    /// `None` unless the file has a write lease.
+    pub fn own_change(&self, file: FileId) -> Option<OwnChange> {
+        self.store().leases.own_change(file)
+    }
+
+    /// Opens a descriptor to hold locks of this kind on. The caller has already checked the right to open the
     /// file. Fails with `NOLCK` once such descriptors fill a quarter of `RLIMIT_NOFILE`.
-    pub fn lock_file(&self, file: &Handle) -> Result<LockFile> {
-        locks::lock_file(self, file)
+    pub fn lock_file(&self, file: &Handle, kind: LockKind) -> Result<LockFile> {
+        locks::lock_file(self, file, kind)
     }
 
     /// Fails with `NODATA` if there is none of that name.

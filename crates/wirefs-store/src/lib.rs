@@ -61,6 +61,7 @@ pub use files::export::Export;
 pub use files::handle::{ExportId, Handle};
 pub use files::volume::Limits;
 pub use identity::Identity;
+pub use open::leases::{Disturbance, Lease, LeaseKind, OwnChange};
 pub use open::table::Hold;
 pub use rights::Access;
 pub use store::{Cache, Store};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
 
+use crate::attributes::FileId;
 use crate::changes::Changes;
 use crate::error::{Result, SetupError};
 use crate::exclusive::CreateVerifiers;
@@ -20,6 +21,7 @@ use crate::identity::ServerUser;
 use crate::listings::Listings;
 use crate::open::descriptor::Descriptors;
 use crate::open::folder_watch::FolderWatches;
+use crate::open::leases::{Disturbance, Leases};
 use crate::open::syncs::Verifier;
 use crate::open::table::OpenFiles;
 use crate::open::thread_files::ThreadFiles;
@@ -37,6 +39,7 @@ pub(crate) struct Shared {
     pub(crate) changes: Changes,
     pub(crate) open: Arc<OpenFiles>,
     pub(crate) watches: FolderWatches,
+    pub(crate) leases: Leases,
     pub(crate) listings: Listings,
     pub(crate) create_verifiers: CreateVerifiers,
     pub(crate) catalog: Catalog,
@@ -75,6 +78,7 @@ impl Store {
             changes: Changes::new(),
             open: Arc::new(OpenFiles::new(descriptors, verifier, Arc::clone(&names))),
             watches: FolderWatches::default(),
+            leases: Leases::default(),
             listings: Listings::default(),
             create_verifiers: CreateVerifiers::new(state.key),
             catalog: Catalog { exports: Exports::default(), names, proc, state },
@@ -159,6 +163,17 @@ impl Store {
     /// Syncs and closes every file. False if an export has not answered within `patience`.
     pub fn close_files(&self, patience: Duration) -> bool {
         self.0.open.close_exports(|_| true, patience)
+    }
+
+    /// Makes leases possible. `listener` hears of every disturbance, on any thread, and must not
+    /// wait. Call this once.
+    pub fn watch_leases(&self, listener: impl Fn(FileId, Disturbance) + Send + Sync + 'static) {
+        if let Err(error) = self.0.leases.start(Box::new(listener)) {
+            tracing::warn!(
+                "cannot watch files for local changes: {error}; no delegations are granted until \
+                 fs.inotify.max_user_instances is raised and the server is restarted"
+            );
+        }
     }
 
     /// A cache for one thread.

@@ -255,9 +255,21 @@ attributes! {
     CHANGE_ATTR_TYPE = 79, change_attr_type: ChangeType;
     MODE_UMASK = 81, mode_umask: ModeUmask;
     XATTR_SUPPORT = 82, xattr_support: bool;
+    TIME_DELEG_ACCESS = 84, time_deleg_access: Time;
+    TIME_DELEG_MODIFY = 85, time_deleg_modify: Time;
+    OPEN_ARGUMENTS = 86, open_arguments: OpenArguments;
 }
 
 xdr_struct! {
+    /// The values that a server takes for each argument of OPEN (RFC 9754 §3).
+    pub struct OpenArguments {
+        pub access: Bitmap,
+        pub deny: Bitmap,
+        pub wishes: Bitmap,
+        pub claims: Bitmap,
+        pub create_modes: Bitmap,
+    }
+
     /// A new file's mode and its creator's umask, which an inherited ACL overrides (RFC 8275).
     pub struct ModeUmask {
         pub mode: u32,

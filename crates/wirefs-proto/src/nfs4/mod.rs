@@ -1,4 +1,4 @@
-//! NFSv4.1 (RFC 8881), NFSv4.2 (RFC 7862, 7863) and extended attributes (RFC 8276).
+//! NFSv4.1 (RFC 8881), NFSv4.2 (RFC 7862, 7863, 9754) and extended attributes (RFC 8276).
 //!
 //! A call is a [`CompoundCall`] and that many [`Operation`]s. A reply is a [`CompoundReply`] and
 //! that many [`ResultHead`]s; each successful one is followed by the result that its
@@ -9,6 +9,7 @@
 mod forms;
 
 mod attributes;
+pub mod callback;
 mod codes;
 mod compound;
 mod data;

@@ -33,6 +33,7 @@ pub mod sequence_flags {
     pub const ADMIN_STATE_REVOKED: u32 = 0x20;
     pub const RECALLABLE_STATE_REVOKED: u32 = 0x40;
     pub const RESTART_RECLAIM_NEEDED: u32 = 0x100;
+    pub const BACKCHANNEL_FAULT: u32 = 0x400;
 }
 
 xdr_enum! {

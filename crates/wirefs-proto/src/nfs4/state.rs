@@ -12,14 +12,33 @@ pub mod share {
     pub const BOTH: u32 = 3;
     /// The part of `access` that says which delegation the client wishes for.
     pub const WANT_MASK: u32 = 0xff00;
+    pub const WANT_READ_DELEGATION: u32 = 0x100;
+    pub const WANT_WRITE_DELEGATION: u32 = 0x200;
+    pub const WANT_ANY_DELEGATION: u32 = 0x300;
     pub const WANT_NO_DELEGATION: u32 = 0x400;
     pub const WANT_CANCEL: u32 = 0x500;
     pub const WANT_SIGNAL_WHEN_AVAILABLE: u32 = 0x1_0000;
     pub const WANT_PUSH_WHEN_UNCONTENDED: u32 = 0x2_0000;
+    /// The client would keep the file's times while it has a delegation (RFC 9754 §5).
+    pub const WANT_DELEGATED_TIMES: u32 = 0x10_0000;
+    /// With a delegation, the client needs no open stateid (RFC 9754 §4).
+    pub const WANT_OPEN_XOR_DELEGATION: u32 = 0x20_0000;
+}
+
+/// The kinds of delegation, as a reclaim names them.
+pub mod delegation_type {
+    pub const READ: u32 = 1;
+    pub const WRITE: u32 = 2;
+    pub const READ_WITH_TIMES: u32 = 4;
+    pub const WRITE_WITH_TIMES: u32 = 5;
 }
 
 /// In an OPEN's result flags: locks behave as POSIX says.
 pub const OPEN_LOCKTYPE_POSIX: u32 = 0x4;
+/// The delegation stands for the open, which needs no CLOSE (RFC 9754 §4).
+pub const OPEN_NO_OPEN_STATEID: u32 = 0x10;
+/// The server may say when a lock that it denied is free (RFC 8881 §20.11).
+pub const OPEN_MAY_NOTIFY_LOCK: u32 = 0x20;
 
 xdr_enum! {
     pub enum LockType { Read = 1, Write = 2, ReadWaiting = 3, WriteWaiting = 4 }
@@ -48,6 +67,14 @@ xdr_union! {
         Read { stateid: Stateid, recall: bool, permissions: Ace<'a> } = 1,
         Write { stateid: Stateid, recall: bool, limit_by: u32, limit: u64, permissions: Ace<'a> } = 2,
         Refused { why: WhyNoDelegation } = 3,
+        ReadWithTimes { stateid: Stateid, recall: bool, permissions: Ace<'a> } = 4,
+        WriteWithTimes {
+            stateid: Stateid,
+            recall: bool,
+            limit_by: u32,
+            limit: u64,
+            permissions: Ace<'a>
+        } = 5,
     }
 
     pub enum WhyNoDelegation {

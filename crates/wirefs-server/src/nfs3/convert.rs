@@ -5,11 +5,21 @@ use wirefs_store::{Attributes, Change, Error, Kind, NewAttributes, SetTime, Time
 
 use super::Stop;
 use crate::access::Denied;
+use crate::recalls::Delayed;
 use crate::status::Statuses;
 
 impl From<Denied> for Stop {
     fn from(denied: Denied) -> Self {
         Statuses::of_denial(denied).map_or(Self::Park { brief: false }, |it| Self::Status(it.v3))
+    }
+}
+
+impl From<Delayed> for Stop {
+    fn from(delayed: Delayed) -> Self {
+        match delayed {
+            Delayed::Suspend => Self::Park { brief: false },
+            Delayed::TryLater => Self::Status(nfs3::Status::Jukebox),
+        }
     }
 }
 

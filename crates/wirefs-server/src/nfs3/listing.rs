@@ -10,6 +10,7 @@ use wirefs_transport::server::Reply;
 use super::convert::post_op;
 use super::names::find;
 use super::{Done, Stop, arguments, enter, succeed};
+use crate::file_state::Intent;
 use crate::request::Request;
 
 /// The most that one reply holds, whatever the client allows.
@@ -70,6 +71,7 @@ fn list(
     cookie: u64,
     mut page: Page<'_>,
 ) -> Done {
+    let files = request.waiting.files;
     let (store, folder) = enter(request, directory)?;
     let itself = find(&store, &folder, b".")?;
     // Cookies stay good when the folder changes, so the verifier never has to.
@@ -85,9 +87,12 @@ fn list(
         has_room = has_room && page.add(Entry { file_id, name, cookie }, None);
     }
     let listed = store.list(&folder, cookie, page.has_details, &mut |entry| {
-        // Another export has its own access rules, which LOOKUP applies.
+        // LOOKUP applies another export's access rules, and recalls a write delegation.
         let found = entry.details.as_ref().and_then(|details| details.as_ref().ok());
-        let found = found.filter(|found| found.handle.export() == folder.export());
+        let found = found.filter(|found| {
+            found.handle.export() == folder.export()
+                && !files.may_restrict(entry.fileid, Intent::Inspect)
+        });
         has_room
             && page
                 .add(Entry { file_id: entry.fileid, name: entry.name, cookie: entry.cookie }, found)

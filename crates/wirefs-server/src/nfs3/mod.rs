@@ -5,6 +5,7 @@ mod data;
 mod listing;
 mod metadata;
 mod names;
+mod recalls;
 mod replies;
 
 use std::time::{Duration, Instant};
@@ -158,7 +159,7 @@ impl Nfs3 {
 
 fn run(plan: &Plan, request: &mut Request<'_>, reply: &mut Reply) -> Result<(), Unanswered> {
     let start = reply.head().len();
-    let status = match (plan.run)(request, reply) {
+    let status = match recalls::clear_the_way(request).and_then(|()| (plan.run)(request, reply)) {
         Ok(()) => return Ok(()),
         Err(Stop::Park { brief }) => return Err(Unanswered::Park { brief }),
         Err(Stop::Garbage) => return Err(Unanswered::Refused(Refusal::GarbageArguments)),

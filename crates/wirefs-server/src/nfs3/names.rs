@@ -10,7 +10,9 @@ use wirefs_store::{
 use wirefs_transport::server::Reply;
 
 use super::convert::{new_attributes, post_op, wcc_of};
+use super::recalls::for_file;
 use super::{Done, Stop, arguments, enter, handle, succeed};
+use crate::file_state::Intent;
 use crate::request::Request;
 
 /// Looks `name` up, where it may also be `.` or `..`. An export's root is its own parent.
@@ -35,6 +37,7 @@ pub(super) fn lookup(request: &mut Request<'_>, reply: &mut Reply) -> Done {
     if found.handle.export() != folder.export() {
         request.enter(found.handle.export())?;
     }
+    for_file(request, found.attributes.file_id(), Intent::Inspect)?;
     let object = nfs3::Handle(found.handle.as_bytes());
     succeed(reply, LookupOk { object, attributes: post_op(&found.attributes), directory: None })
 }

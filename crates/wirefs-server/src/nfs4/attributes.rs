@@ -4,27 +4,48 @@ use std::time::UNIX_EPOCH;
 
 use wirefs_proto::nfs4::attr::*;
 use wirefs_proto::nfs4::{
-    Attributes, Bitmap, ChangeInfo, ChangeType, Device, Fattr, FileType, Fsid, SetTime, Status,
-    Time, Who,
+    Attributes, Bitmap, ChangeInfo, ChangeType, Device, Fattr, FileType, Fsid, OpenArguments,
+    SetTime, Status, Time, Who,
 };
 use wirefs_store::{self as store, Handle, Kind, NewAttributes};
 use wirefs_sys::buffer::MAX_PAYLOAD_BYTES;
 
-use super::Nfs4;
 use super::caller::Caller;
 use super::namespace::{Node, Pseudo};
+use super::service::Nfs4;
 use super::stop::{Result, fail};
 
 const SUPPORTED: Bitmap = Attributes::KNOWN.without(Bitmap::of(&[TIME_CREATE]));
-const SINCE_4_2: Bitmap = Bitmap::of(&[CLONE_BLKSIZE, CHANGE_ATTR_TYPE, MODE_UMASK, XATTR_SUPPORT]);
-const WRITE_ONLY: Bitmap = Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET, MODE_UMASK]);
+const SINCE_4_2: Bitmap = DELEGATED_TIMES.union(Bitmap::of(&[
+    CLONE_BLKSIZE,
+    CHANGE_ATTR_TYPE,
+    MODE_UMASK,
+    XATTR_SUPPORT,
+    OPEN_ARGUMENTS,
+]));
+/// Only the holder of a delegation that covers the times may set these (RFC 9754 §5).
+pub const DELEGATED_TIMES: Bitmap = Bitmap::of(&[TIME_DELEG_ACCESS, TIME_DELEG_MODIFY]);
+/// What the holder of a write delegation may know better than the disk (§10.4.3).
+pub const KEPT_BY_HOLDER: Bitmap =
+    Bitmap::of(&[CHANGE, SIZE, TIME_ACCESS, TIME_METADATA, TIME_MODIFY]);
+const WRITE_ONLY: Bitmap =
+    DELEGATED_TIMES.union(Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET, MODE_UMASK]));
 const WRITABLE: Bitmap = WRITE_ONLY.union(Bitmap::of(&[SIZE, MODE, OWNER, OWNER_GROUP]));
 /// The verifier of an exclusive create lives in the two times.
 pub const EXCLUSIVE_CREATE: Bitmap =
-    WRITABLE.without(Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET]));
+    WRITABLE.without(Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET])).without(DELEGATED_TIMES);
 const SPACE: Bitmap =
     Bitmap::of(&[FILES_AVAIL, FILES_FREE, FILES_TOTAL, SPACE_AVAIL, SPACE_FREE, SPACE_TOTAL]);
 const LIMITS: Bitmap = Bitmap::of(&[MAXFILESIZE, MAXLINK, MAXNAME, CLONE_BLKSIZE, XATTR_SUPPORT]);
+
+/// Each bit's number is a value of its argument, or for the last two wishes a flag's (RFC 9754 §3).
+const OPEN_TAKES: OpenArguments = OpenArguments {
+    access: Bitmap::of(&[1, 2, 3]),
+    deny: Bitmap::of(&[0, 1, 2, 3]),
+    wishes: Bitmap::of(&[3, 4, 5, 20, 21]),
+    claims: Bitmap::of(&[0, 1, 2, 4, 5]),
+    create_modes: Bitmap::of(&[0, 1, 2, 3]),
+};
 
 const MODE_BITS: u32 = 0o7777;
 const UMASK_BITS: u32 = 0o777;
@@ -194,6 +215,7 @@ impl Facts {
             clone_blksize: limits.map(|limits| limits.block_bytes),
             change_attr_type: Some(ChangeType::Undefined),
             xattr_support: limits.map(|limits| limits.xattrs),
+            open_arguments: Some(OPEN_TAKES),
             ..Attributes::default()
         }
     }
@@ -238,14 +260,17 @@ pub fn to_set(fattr: &Fattr<'_>, minor_version: u32) -> Result<NewAttributes> {
     if mode.is_some_and(|mode| mode > MODE_BITS) || umask > UMASK_BITS {
         return fail(Status::Inval);
     }
+    let delegated = |time: Option<Time>| time.map(|time| SetTime::Client { time });
+    let accessed = values.time_access_set.or(delegated(values.time_deleg_access));
+    let modified = values.time_modify_set.or(delegated(values.time_deleg_modify));
     Ok(NewAttributes {
         mode,
         umask,
         uid: values.owner.map(id_of).transpose()?,
         gid: values.owner_group.map(id_of).transpose()?,
         size: values.size,
-        accessed: values.time_access_set.map(time_to_set).transpose()?,
-        modified: values.time_modify_set.map(time_to_set).transpose()?,
+        accessed: accessed.map(time_to_set).transpose()?,
+        modified: modified.map(time_to_set).transpose()?,
     })
 }
 

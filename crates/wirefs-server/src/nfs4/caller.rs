@@ -41,4 +41,10 @@ impl Caller<'_, '_> {
     pub fn need_worker(&self) -> Result {
         if self.request.patience == Patience::Inline { Err(Stop::Park) } else { Ok(()) }
     }
+
+    /// The same, for work that no stalled export may hold up.
+    pub fn need_state_folder(&mut self) -> Result {
+        self.request.export = 0;
+        self.need_worker()
+    }
 }

@@ -24,13 +24,18 @@ pub const MAX_READDIR_BYTES: usize = 256 << 10;
 
 pub const MAX_OPENS: usize = 4 << 20;
 pub const MAX_OPENS_PER_CLIENT: usize = 1 << 20;
-/// These two count locked ranges and lock stateids together.
+/// These two count locked ranges, lock stateids and waiters together.
 pub const MAX_LOCKS: usize = 1 << 20;
 pub const MAX_LOCKS_PER_CLIENT: usize = 1 << 17;
 pub const MAX_LOCKS_PER_FILE: usize = 1 << 16;
-/// How many LOCKs may keep a worker waiting for a holder at once, and for how long each.
-pub const MAX_WAITING_LOCKS: usize = 16;
+/// How long a blocking LOCK waits in the server before it is denied.
 pub const MAX_LOCK_WAIT: Duration = Duration::from_secs(1);
+
+/// Linux keeps 5,000, and then returns each at its last close.
+pub const MAX_DELEGATIONS_PER_CLIENT: usize = 16_384;
+pub const MAX_CALLBACK_SLOTS: u32 = 16;
+/// For one client. Recalls are never dropped, and number no more than its delegations.
+pub const MAX_QUEUED_CALLBACKS: usize = 2 * MAX_DELEGATIONS_PER_CLIENT;
 
 /// How many sessions, and how many stateids, each thread remembers.
 pub const MAX_REMEMBERED_PER_THREAD: usize = 8192;

@@ -1,4 +1,4 @@
-//! What each thread remembers, so that READ and WRITE need not take the lock on all state.
+//! What each thread remembers, so that READ and WRITE need take no lock that others take.
 
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
@@ -7,11 +7,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use wirefs_proto::nfs4::{SessionId, Status};
 
-use super::Nfs4;
 use super::limits::MAX_REMEMBERED_PER_THREAD;
 use super::namespace::Junctions;
+use super::state::State;
+use super::state::client::Client;
+use super::state::issued::{Issued, StateKey};
 use super::state::session::Session;
-use super::state::ticket::{StateKey, Ticket};
 
 /// One thread's reference to a session. A clone writes that thread's count, not the session's.
 pub type NearSession = Arc<Arc<Session>>;
@@ -26,29 +27,29 @@ impl Local {
     /// Lets go of the sessions and stateids that have ended.
     pub fn sweep(&mut self) {
         self.seen.sessions.retain(|_, session| session.is_live());
-        self.seen.tickets.retain(|_, ticket| ticket.is_live());
+        self.seen.stateids.retain(|_, issued| issued.is_live());
     }
 }
 
 #[derive(Default)]
 pub struct Seen {
     sessions: FxHashMap<SessionId, NearSession>,
-    tickets: FxHashMap<StateKey, Arc<Ticket>>,
+    stateids: FxHashMap<StateKey, Arc<Issued>>,
 }
 
 impl Seen {
     #[inline]
-    pub fn session(&mut self, nfs4: &Nfs4, id: SessionId) -> Result<&NearSession, Status> {
-        let find = || Ok(Arc::new(nfs4.state().session(&id)?.clone()));
+    pub fn session(&mut self, state: &State, id: SessionId) -> Result<&NearSession, Status> {
+        let find = || Ok(Arc::new(state.registry().session(&id)?.clone()));
         let session = remember(&mut self.sessions, id, find)?;
         if session.is_live() { Ok(session) } else { Err(Status::BadSession) }
     }
 
-    /// The ticket may be of state that has ended.
+    /// It may be of state that has ended, or of another client.
     #[inline]
-    pub fn ticket(&mut self, nfs4: &Nfs4, key: StateKey) -> Result<&Ticket, Status> {
-        let find = || nfs4.state().opens.ticket(&key).cloned().ok_or(Status::BadStateid);
-        remember(&mut self.tickets, key, find).map(Arc::as_ref)
+    pub fn issued(&mut self, client: &Client, key: StateKey) -> Result<&Arc<Issued>, Status> {
+        let find = || client.holdings().issued(&key).cloned().ok_or(Status::BadStateid);
+        remember(&mut self.stateids, key, find)
     }
 }
 

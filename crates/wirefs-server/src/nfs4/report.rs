@@ -1,9 +1,10 @@
 //! What an administrator is shown of clients and their locks.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::time::Instant;
 
-use super::Nfs4;
+use super::service::Nfs4;
+use super::state::client::{Client, Standing};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientReport {
@@ -16,6 +17,9 @@ pub struct ClientReport {
     pub sessions: usize,
     pub slots: usize,
     pub opens: usize,
+    pub delegations: usize,
+    /// Whether its lease has run out, and it keeps its state only while nobody needs it.
+    pub is_absent: bool,
     pub locks: Vec<LockReport>,
 }
 
@@ -38,67 +42,72 @@ pub struct Counts {
     pub slots: usize,
     pub opens: usize,
     pub locks: usize,
+    pub delegations: usize,
     pub in_grace: bool,
 }
 
 impl Nfs4 {
     pub fn counts(&self) -> Counts {
-        let state = self.state();
+        let (registry, common) = (self.state.registry(), &self.state.common);
         Counts {
-            clients: state.clients.len(),
-            sessions: state.sessions.len(),
-            slots: state.slots,
-            opens: state.opens.count(),
-            locks: state.opens.locked_ranges(),
-            in_grace: self.in_grace(),
+            clients: registry.records.len(),
+            sessions: registry.sessions.len(),
+            slots: registry.slots,
+            opens: common.opens.clones(),
+            locks: self.files().locked_ranges(),
+            delegations: common.delegations.clones(),
+            in_grace: self.state.in_grace(),
         }
     }
 
-    /// Sorted by id. It may wait for a file system that is slow to grant a lock.
+    /// Sorted by id.
     pub fn clients(&self) -> Vec<ClientReport> {
-        let mut locks = self.locks_by_client();
-        let state = self.state();
-        let confirmed = state.clients.iter().filter(|(_, client)| client.confirmed);
-        let mut reports: Vec<_> = confirmed
-            .map(|(&id, client)| ClientReport {
-                id,
+        let registry = self.state.registry();
+        let awaited = registry.recovery.awaited().iter().filter(|(name, _)| !registry.knows(name));
+        let mut reports: Vec<_> = awaited
+            .map(|(name, &id)| ClientReport { id, name: name.clone(), ..ClientReport::default() })
+            .collect();
+        let confirmed = registry.records.values().filter(|record| record.confirmed);
+        let confirmed: Vec<_> =
+            confirmed.map(|it| (it.client.clone(), it.sessions.clone())).collect();
+        drop(registry);
+        reports.extend(confirmed.iter().map(|(client, sessions)| {
+            let (locks, holdings) = (self.locks_of(client), client.holdings());
+            ClientReport {
+                id: client.id,
                 name: client.name.clone(),
                 address: Some(client.creator.address),
                 minor_version: client.creator.minor_version,
-                sessions: client.sessions.len(),
-                slots: client.sessions.iter().map(|it| it.fore.max_requests as usize).sum(),
-                opens: state.opens.count_of(id),
-                locks: locks.remove(&id).unwrap_or_default(),
-            })
-            .collect();
-        let absent = state.recovery.awaited().iter().filter(|(name, _)| !state.knows(name));
-        reports.extend(absent.map(|(name, &id)| ClientReport {
-            id,
-            name: name.clone(),
-            ..ClientReport::default()
+                sessions: sessions.len(),
+                slots: sessions.iter().map(|session| session.fore.max_requests as usize).sum(),
+                opens: holdings.open_count(),
+                delegations: holdings.delegation_count(),
+                is_absent: client.standing() != Standing::Present,
+                locks,
+            }
         }));
         reports.sort_unstable_by_key(|report| report.id);
         reports
     }
 
-    fn locks_by_client(&self) -> HashMap<u64, Vec<LockReport>> {
-        let files = self.state().opens.locked_files();
-        let mut reports = HashMap::<_, Vec<_>>::new();
-        for (file, locks) in files {
-            for lock in locks.lock().table().locks() {
-                reports.entry(lock.owner.client).or_default().push(LockReport {
+    fn locks_of(&self, client: &Client) -> Vec<LockReport> {
+        let (files, now, mut reports) =
+            (client.holdings().locked_files(), Instant::now(), Vec::new());
+        for file in files {
+            self.files().with(file.id, now, |state| {
+                let own =
+                    state.locks().locks().iter().filter(|it| it.owner.holder.id() == client.id);
+                reports.extend(own.map(|lock| LockReport {
                     owner: lock.owner.name.escape_ascii().to_string(),
-                    export: file.export().0,
-                    fileid: file.fileid(),
+                    export: file.handle.export().0,
+                    fileid: file.handle.fileid(),
                     exclusive: lock.exclusive,
                     first: lock.range.first,
                     last: lock.range.last,
-                });
-            }
+                }));
+            });
         }
-        for locks in reports.values_mut() {
-            locks.sort_unstable_by_key(|lock| (lock.export, lock.fileid, lock.first));
-        }
+        reports.sort_unstable_by_key(|lock| (lock.export, lock.fileid, lock.first));
         reports
     }
 }

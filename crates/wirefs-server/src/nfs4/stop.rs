@@ -5,11 +5,12 @@ use wirefs_proto::xdr;
 use wirefs_store::Error;
 
 use crate::access::Denied;
+use crate::recalls::Delayed;
 use crate::status::Statuses;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
-    /// It would wait, and has changed nothing yet. A worker runs it again from its start.
+    /// It has to wait, and then runs again from its start.
     Park,
     Fail(Status),
 }
@@ -35,6 +36,12 @@ impl From<xdr::Error> for Stop {
 impl From<Denied> for Stop {
     fn from(denied: Denied) -> Self {
         Statuses::of_denial(denied).map_or(Self::Park, |it| Self::Fail(it.v4))
+    }
+}
+
+impl From<Delayed> for Stop {
+    fn from(delayed: Delayed) -> Self {
+        if delayed == Delayed::Suspend { Self::Park } else { Self::Fail(Status::Delay) }
     }
 }
 

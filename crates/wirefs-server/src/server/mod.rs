@@ -56,11 +56,20 @@ pub(crate) struct Running {
 
 /// A running server. Dropping it answers the calls in progress, and then stops it.
 pub struct Server {
-    // Fields drop in this order: first nobody new is sent here, then the loops drain.
-    _registration: Option<rpcbind::Registration>,
-    _loops: transport::Server<NfsService>,
+    registration: Option<rpcbind::Registration>,
+    loops: Option<transport::Server<NfsService>>,
     housekeeper: Housekeeper,
     running: Arc<Running>,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // First nobody new is sent here, and the loops drain last.
+        self.registration = None;
+        self.running.service.nfs4.recall_before_stopping();
+        self.loops = None;
+        self.running.service.nfs4.finish();
+    }
 }
 
 impl Server {
@@ -116,7 +125,7 @@ impl Server {
         let bound: Vec<SocketAddr> =
             addresses.iter().map(|&ip| (ip, running.port).into()).collect();
         let registration = registers.then(|| rpcbind::register(&bound, config.versions));
-        Ok(Self { _registration: registration, _loops: loops, housekeeper, running })
+        Ok(Self { registration, loops: Some(loops), housekeeper, running })
     }
 
     /// The TCP port of NFS and MOUNT.
@@ -164,5 +173,5 @@ fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, Start
     let tick = tick.clone();
     let wake = Arc::new(move || tick.notify_one());
     let nfs4 = Nfs4::open(&store, settings, wake).map_err(StartError::of)?;
-    Ok(NfsService::new(access, watch, store, config.versions, Arc::new(nfs4)))
+    Ok(NfsService::new(access, watch, store, config.versions, nfs4))
 }

@@ -40,6 +40,7 @@ pub struct Load {
     pub slots: u64,
     pub opens: u64,
     pub locks: u64,
+    pub delegations: u64,
     pub in_grace: bool,
     pub pool_bytes: u64,
     pub pool_limit_bytes: u64,
@@ -61,6 +62,9 @@ pub struct ClientStatus {
     pub version: String,
     pub sessions: u64,
     pub opens: u64,
+    pub delegations: u64,
+    /// Whether its lease has run out. It keeps its state until another needs it.
+    pub absent: bool,
     pub locks: Vec<LockStatus>,
 }
 
@@ -92,6 +96,7 @@ impl Load {
             slots: state.slots as u64,
             opens: state.opens as u64,
             locks: state.locks as u64,
+            delegations: state.delegations as u64,
             in_grace: state.in_grace,
             pool_bytes: running.budget.mapped_bytes() as u64,
             pool_limit_bytes: running.budget.limit_bytes() as u64,
@@ -136,6 +141,8 @@ fn describe(running: &Running, clients: Vec<ClientReport>) -> Vec<ClientStatus> 
             version: format!("4.{}", client.minor_version),
             sessions: client.sessions as u64,
             opens: client.opens as u64,
+            delegations: client.delegations as u64,
+            absent: client.is_absent,
             locks: locks.collect(),
         }
     };

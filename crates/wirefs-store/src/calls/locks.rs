@@ -1,19 +1,22 @@
 //! Byte-range locks that local programs see.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::FlockType;
 use wirefs_sys::files::{RangeLock, find_conflicting_lock, set_lock};
 
+use crate::attributes::Time;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::files::handle::Handle;
 use crate::files::traits::Medium;
 use crate::open::descriptor::Descriptor;
+use crate::status::stat;
 use crate::steps::opening;
+use crate::store::Shared;
 
 /// How often a lock is tried whose obstacle is gone by the time we ask what it is.
 const MAX_TRIES: usize = 8;
@@ -39,30 +42,50 @@ pub struct Conflict {
 #[derive(Debug)]
 pub struct LockFile {
     file: Arc<Descriptor>,
-    may_wait: bool,
+    is_writable: bool,
+    store: Weak<Shared>,
 }
 
-pub(crate) fn lock_file(cx: &Context<'_>, file: &Handle) -> Result<LockFile> {
-    let file = opening::regular(cx, file)?;
+pub(crate) fn lock_file(cx: &Context<'_>, file: &Handle, kind: LockKind) -> Result<LockFile> {
+    let (store, file) = (cx.store(), opening::regular(cx, file)?);
     cx.leave_loop_if(file.medium() != Medium::Memory)?;
-    let allowance = &cx.store().open.descriptors.locking;
-    if allowance.is_full() {
+    if store.open.descriptors.locking.is_full() {
         return Err(Errno::NOLCK.into());
     }
-    let opened = match opening::open_as_server(cx, &file, OFlags::RDWR) {
-        // Enough for shared locks.
-        Err(Error::Os(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::TXTBSY)) => {
-            opening::open_as_server(cx, &file, OFlags::RDONLY)
-        }
-        opened => opened,
-    }?;
-    Ok(LockFile { file: allowance.count(opened), may_wait: file.medium() == Medium::Remote })
+    let (opened, is_writable) = match (store.leases.descriptor_for(file.id(), None), kind) {
+        (Some(leased), _) => (leased?, true),
+        (None, LockKind::Shared) => (opening::open_as_server(cx, &file, OFlags::RDONLY)?, false),
+        (None, LockKind::Exclusive) => (opening::open_as_server(cx, &file, OFlags::RDWR)?, true),
+    };
+    let file = store.open.descriptors.locking.count(opened);
+    Ok(LockFile { file, is_writable, store: Arc::downgrade(&cx.cache.store) })
 }
 
+/// A descriptor that was a lease's has twins, which would keep its locks.
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        _ = self.unlock(0, 0);
+    }
+}
+
+/// No call waits for a holder, but each may wait for the file system, as may dropping it.
 impl LockFile {
-    /// Whether calls on this, and dropping it, belong on a worker. None waits for a holder.
-    pub fn may_wait(&self) -> bool {
-        self.may_wait
+    /// Whether it can hold exclusive locks.
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
+    /// Another holder on the same file, for shared locks.
+    pub fn reopen_for_reading(&self) -> Result<Self> {
+        let store = self.store.upgrade().ok_or(Error::Stale)?;
+        let opened = store.catalog.proc.reopen(&self.file, OFlags::RDONLY | OFlags::NONBLOCK)?;
+        let file = store.open.descriptors.locking.count(opened);
+        Ok(Self { file, is_writable: false, store: self.store.clone() })
+    }
+
+    /// The file's ctime.
+    pub fn changed(&self) -> Result<Time> {
+        Ok(Time::of(stat(&self.file)?.stx_ctime))
     }
 
     /// `None` if the lock was granted.
@@ -71,8 +94,6 @@ impl LockFile {
             match set_lock(self.file.as_fd(), range(Some(kind), offset, length)) {
                 Ok(()) => return Ok(None),
                 Err(Errno::AGAIN | Errno::ACCESS) => {}
-                // The server could open the file only for reading.
-                Err(Errno::BADF) => return Err(Errno::ACCESS.into()),
                 Err(errno) => return Err(errno.into()),
             }
             if let Some(conflict) = self.test(kind, offset, length)? {

@@ -2,6 +2,7 @@
 
 pub(crate) mod create;
 pub(crate) mod inspect;
+pub(crate) mod lease;
 pub(crate) mod list;
 pub(crate) mod locks;
 pub(crate) mod lookup;

@@ -59,7 +59,6 @@ impl Drop for Counted {
 pub(crate) struct Descriptors {
     pub(crate) cached: Allowance,
     pub(crate) locking: Allowance,
-    #[allow(dead_code)]
     pub(crate) leasing: Allowance,
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod closer;
 pub(crate) mod descriptor;
 pub(crate) mod file;
 pub(crate) mod folder_watch;
+pub(crate) mod leases;
 pub(crate) mod permit;
 pub(crate) mod syncs;
 pub(crate) mod table;

@@ -73,7 +73,7 @@ impl Syncs {
         }
     }
 
-    pub(super) fn is_dirty(&self) -> bool {
+    pub(crate) fn is_dirty(&self) -> bool {
         self.dirty.load(SeqCst)
     }
 

@@ -221,6 +221,10 @@ pub(super) fn open_waiting(cx: &Context<'_>, file: &OpenFile, flags: OFlags) -> 
 
 /// Every descriptor of a file's data comes from here. The kernel's handle is the shorter way, while the inode is in memory and has a name.
 pub(crate) fn open_again(cx: &Context<'_>, file: &OpenFile, flags: OFlags) -> OsResult<OwnedFd> {
+    if let Some(leased) = cx.store().leases.descriptor_for(file.id(), Some(&file.handle)) {
+        // The one description that a write lease allows goes through the cache.
+        return if flags.contains(OFlags::DIRECT) { Err(Errno::INVAL) } else { leased };
+    }
     if file.volume.traits.has_posix_rights
         && let Ok(opened) = reopen::by_kernel(&file.volume, &file.handle, flags)
     {

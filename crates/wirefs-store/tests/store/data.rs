@@ -166,7 +166,8 @@ fn locks_exclude_other_holders_and_local_programs() {
     use rustix::fs::{FlockOperation, fcntl_lock};
     for served in everywhere() {
         let file = served.create("file");
-        let [first, second] = [(); 2].map(|()| served.worker().lock_file(&file).unwrap());
+        let [first, second] =
+            [(); 2].map(|()| served.worker().lock_file(&file, LockKind::Exclusive).unwrap());
         assert_eq!(first.lock(LockKind::Exclusive, 10, 10), Ok(None));
         let held = Conflict { kind: LockKind::Exclusive, offset: 10, length: 10 };
         assert_eq!(second.lock(LockKind::Shared, 0, u64::MAX), Ok(Some(held)));

@@ -86,10 +86,15 @@ fn many_files_stay_usable_under_a_low_descriptor_limit() {
             }
         });
         files.iter().for_each(|file| assert_eq!(served.contents(file).unwrap(), file.as_bytes()));
-        let locks: Vec<_> =
-            files.iter().map_while(|file| served.worker().lock_file(file).ok()).collect();
+        let locks: Vec<_> = files
+            .iter()
+            .map_while(|file| served.worker().lock_file(file, LockKind::Exclusive).ok())
+            .collect();
         assert_eq!(locks.len(), 64);
-        assert_eq!(served.worker().lock_file(&files[1]).err(), Some(Error::Os(Errno::NOLCK)));
+        assert_eq!(
+            served.worker().lock_file(&files[1], LockKind::Exclusive).err(),
+            Some(Error::Os(Errno::NOLCK))
+        );
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod handles;
+mod leases;
 mod locks;
 mod mapping;
 mod ranges;
@@ -10,6 +11,7 @@ pub use credentials::{
     exchange_file_uid, keep_credentials, keeps_credentials, may_access, set_file_gid, set_file_uid,
 };
 pub use handles::{KernelHandle, mount_id, open_by_handle, open_without_mounts};
+pub use leases::{BreakReceiver, BreakSignals, LeaseBreak, end_lease, set_lease};
 pub use locks::{RangeLock, find_conflicting_lock, set_lock};
 pub use mapping::FileMapping;
 pub use ranges::{cached_pages, clone_range, exceeds_largest_file, start_write_back};

@@ -7,75 +7,73 @@ use crate::nfs4::compound::Compound;
 use crate::nfs4::namespace::Node;
 use crate::nfs4::stop::Result;
 
-impl Compound<'_, '_> {
-    #[inline]
-    pub(super) fn put_handle(&mut self, bytes: &[u8]) -> Result {
-        let node = Node::from_bytes(bytes)?;
-        match &node {
-            Node::Real(file) => self.caller.on(file)?.check(file)?,
-            Node::Pseudo(folder) => drop(self.caller.path_of(*folder)?),
-        }
-        self.move_to(node);
-        Ok(())
+#[inline]
+pub(super) fn put_handle(c: &mut Compound<'_, '_>, bytes: &[u8]) -> Result {
+    let node = Node::from_bytes(bytes)?;
+    match &node {
+        Node::Real(file) => c.caller.on(file)?.check(file)?,
+        Node::Pseudo(folder) => drop(c.caller.path_of(*folder)?),
     }
+    c.move_to(node);
+    Ok(())
+}
 
-    pub(super) fn put_root(&mut self) -> Result {
-        let root = self.caller.root()?;
-        self.enter(root)
-    }
+pub(super) fn put_root(c: &mut Compound<'_, '_>) -> Result {
+    let root = c.caller.root()?;
+    enter(c, root)
+}
 
-    pub(super) fn lookup(&mut self, name: &[u8]) -> Result {
-        let found = self.caller.lookup(self.node()?, name)?;
-        self.enter(found)
-    }
+pub(super) fn lookup(c: &mut Compound<'_, '_>, name: &[u8]) -> Result {
+    let found = c.caller.lookup(c.node()?, name)?;
+    enter(c, found)
+}
 
-    pub(super) fn lookup_parent(&mut self) -> Result {
-        let parent = self.caller.parent(self.node()?)?;
-        self.enter(parent)
-    }
+pub(super) fn lookup_parent(c: &mut Compound<'_, '_>) -> Result {
+    let parent = c.caller.parent(c.node()?)?;
+    enter(c, parent)
+}
 
-    /// A caller gets no handle in an export that would refuse it.
-    fn enter(&mut self, node: Node) -> Result {
-        if let Node::Real(file) = &node {
-            self.caller.on(file)?;
-        }
-        self.move_to(node);
-        Ok(())
+/// A caller gets no handle in an export that would refuse it.
+fn enter(c: &mut Compound<'_, '_>, node: Node) -> Result {
+    if let Node::Real(file) = &node {
+        c.caller.on(file)?;
     }
+    c.move_to(node);
+    Ok(())
+}
 
-    pub(super) fn get_handle(&mut self) -> Result {
-        self.put(&self.node()?.as_bytes());
-        Ok(())
-    }
+pub(super) fn get_handle(c: &mut Compound<'_, '_>) -> Result {
+    c.put(&c.node()?.as_bytes());
+    Ok(())
+}
 
-    pub(super) fn save_handle(&mut self) -> Result {
-        self.progress.saved = Some(self.progress.current.ok_or(Status::NoFileHandle)?);
-        Ok(())
-    }
+pub(super) fn save_handle(c: &mut Compound<'_, '_>) -> Result {
+    c.progress.saved = Some(c.progress.current.ok_or(Status::NoFileHandle)?);
+    Ok(())
+}
 
-    pub(super) fn restore_handle(&mut self) -> Result {
-        self.progress.current = Some(self.progress.saved.ok_or(Status::NoFileHandle)?);
-        Ok(())
-    }
+pub(super) fn restore_handle(c: &mut Compound<'_, '_>) -> Result {
+    c.progress.current = Some(c.progress.saved.ok_or(Status::NoFileHandle)?);
+    Ok(())
+}
 
-    pub(super) fn secinfo(&mut self, name: &[u8]) -> Result {
-        self.caller.lookup(self.node()?, name)?;
-        self.put_flavors();
-        Ok(())
-    }
+pub(super) fn secinfo(c: &mut Compound<'_, '_>, name: &[u8]) -> Result {
+    c.caller.lookup(c.node()?, name)?;
+    put_flavors(c);
+    Ok(())
+}
 
-    pub(super) fn secinfo_no_name(&mut self, style: SecinfoStyle) -> Result {
-        let node = self.node()?;
-        if style == SecinfoStyle::Parent {
-            self.caller.parent(node)?;
-        }
-        self.put_flavors();
-        Ok(())
+pub(super) fn secinfo_no_name(c: &mut Compound<'_, '_>, style: SecinfoStyle) -> Result {
+    let node = c.node()?;
+    if style == SecinfoStyle::Parent {
+        c.caller.parent(node)?;
     }
+    put_flavors(c);
+    Ok(())
+}
 
-    /// Asking for them uses the current handle up (§2.6.3.1.1.8).
-    fn put_flavors(&mut self) {
-        self.reply.encoder().u32(1).u32(AUTH_SYS);
-        self.progress.current = None;
-    }
+/// Asking for them uses the current handle up (§2.6.3.1.1.8).
+fn put_flavors(c: &mut Compound<'_, '_>) {
+    c.reply.encoder().u32(1).u32(AUTH_SYS);
+    c.progress.current = None;
 }

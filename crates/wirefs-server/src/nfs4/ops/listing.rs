@@ -1,15 +1,19 @@
 //! READDIR (RFC 8881 §18.23).
 
+use std::time::Instant;
+
 use wirefs_proto::nfs4::{Attributes, Bitmap, ReaddirArgs, Status, Verifier, attr};
 use wirefs_store::{Entry, Found, Handle, Kind};
-use wirefs_transport::server::Reply;
+use wirefs_transport::server::{Reply, Signal};
 
-use crate::nfs4::Nfs4;
+use super::conflicts::await_attributes;
+use crate::file_state::Intent;
 use crate::nfs4::attributes::{self, Facts, Volume};
 use crate::nfs4::caller::Caller;
 use crate::nfs4::compound::Compound;
 use crate::nfs4::limits::MAX_READDIR_BYTES;
 use crate::nfs4::namespace::{Node, Pseudo};
+use crate::nfs4::service::Nfs4;
 use crate::nfs4::stop::{Result, Stop, fail};
 
 /// Cookies outlast changes to the folder, so there is nothing to verify.
@@ -29,6 +33,10 @@ struct Page<'a> {
     /// The position in the reply that no entry may pass.
     end: usize,
     entries: usize,
+    client: u64,
+    now: Instant,
+    /// Raised when the last write delegation that was recalled for this page is back.
+    recalled: Option<Signal>,
 }
 
 impl Page<'_> {
@@ -46,6 +54,15 @@ impl Page<'_> {
     }
 
     fn add_facts(&mut self, cookie: u64, name: &[u8], facts: Result<Facts>) -> Result<bool> {
+        if let Ok(Facts { file, .. }) = &facts
+            && file.kind == Kind::Regular
+            && self.wanted.intersects(attributes::KEPT_BY_HOLDER)
+            && let files = self.nfs4.files()
+            && let Err(signal) =
+                files.recall_for(file.file_id(), Some(self.client), Intent::Inspect, self.now)
+        {
+            self.recalled = Some(signal);
+        }
         let values = match &facts {
             Ok(facts) => facts.values(self.nfs4, self.minor_version),
             // It was removed after the folder was read.
@@ -157,29 +174,29 @@ impl Page<'_> {
     }
 }
 
-impl Compound<'_, '_> {
-    pub(super) fn readdir(&mut self, args: &ReaddirArgs) -> Result {
-        let (node, minor_version) = (self.node()?, self.header.minor_version);
-        let wanted = attributes::readable(args.attributes, minor_version)?;
-        if matches!(args.cookie, 1 | 2) {
-            return fail(Status::BadCookie);
-        }
-        let bytes = (args.max_bytes as usize).min(MAX_READDIR_BYTES).min(self.room(0));
-        if bytes < VERIFIER.len() + TRAILER_BYTES {
-            return fail(Status::TooSmall);
-        }
-        let end = self.reply.head().len() + bytes - TRAILER_BYTES;
-        self.put(&VERIFIER);
-        let (reply, nfs4) = (&mut *self.reply, self.nfs4);
-        let mut page = Page { reply, nfs4, minor_version, wanted, end, entries: 0 };
-        let eof = match node {
-            Node::Pseudo(folder) => page.fill_pseudo(folder, args.cookie, &mut self.caller)?,
-            Node::Real(folder) => page.fill(&folder, args.cookie, &mut self.caller)?,
-        };
-        if page.entries == 0 && !eof {
-            return fail(Status::TooSmall);
-        }
-        self.reply.encoder().bool(false).bool(eof);
-        Ok(())
+pub(super) fn readdir(c: &mut Compound<'_, '_>, args: &ReaddirArgs) -> Result {
+    let (node, minor_version) = (c.node()?, c.header.minor_version);
+    let wanted = attributes::readable(args.attributes, minor_version)?;
+    if matches!(args.cookie, 1 | 2) {
+        return fail(Status::BadCookie);
     }
+    let bytes = (args.max_bytes as usize).min(MAX_READDIR_BYTES).min(c.room(0));
+    if bytes < VERIFIER.len() + TRAILER_BYTES {
+        return fail(Status::TooSmall);
+    }
+    let end = c.reply.head().len() + bytes - TRAILER_BYTES;
+    c.put(&VERIFIER);
+    let (client, now, reply, nfs4) = (c.client()?.id, c.now(), &mut *c.reply, &**c.nfs4);
+    let mut page =
+        Page { reply, nfs4, minor_version, wanted, end, entries: 0, client, now, recalled: None };
+    let eof = match node {
+        Node::Pseudo(folder) => page.fill_pseudo(folder, args.cookie, &mut c.caller)?,
+        Node::Real(folder) => page.fill(&folder, args.cookie, &mut c.caller)?,
+    };
+    if page.entries == 0 && !eof {
+        return fail(Status::TooSmall);
+    }
+    page.recalled.map_or(Ok(()), |signal| await_attributes(c, signal))?;
+    c.reply.encoder().bool(false).bool(eof);
+    Ok(())
 }

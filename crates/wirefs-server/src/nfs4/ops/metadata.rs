@@ -6,6 +6,8 @@ use wirefs_proto::xdr::Encoder;
 use wirefs_store::{Access, Kind};
 use wirefs_transport::server::Placement;
 
+use super::conflicts::{ask_holder, before_altering};
+use super::stateids::{file_for, state_on_file};
 use crate::access_bits::{self, when};
 use crate::nfs4::attributes::{self, Facts};
 use crate::nfs4::compound::{Compound, real};
@@ -14,77 +16,89 @@ use crate::nfs4::stop::{Result, fail};
 
 const XATTR_BITS: u32 = XATTR_READ | XATTR_WRITE | XATTR_LIST;
 
-impl Compound<'_, '_> {
-    #[inline]
-    pub(super) fn getattr(&mut self, asked: Bitmap) -> Result {
-        let (node, minor_version) = (self.node()?, self.header.minor_version);
-        let wanted = attributes::readable(asked, minor_version)?;
-        let facts = Facts::of(node, wanted, &mut self.caller, self.nfs4)?;
-        facts.values(self.nfs4, minor_version).encode_only(wanted, &mut self.reply.encoder());
-        Ok(())
+#[inline]
+fn facts_of(c: &mut Compound<'_, '_>, node: Node, wanted: Bitmap) -> Result<Facts> {
+    let mut facts = Facts::of(node, wanted, &mut c.caller, c.nfs4)?;
+    if wanted.intersects(attributes::KEPT_BY_HOLDER) {
+        ask_holder(c, &mut facts.file)?;
     }
+    Ok(facts)
+}
 
-    pub(super) fn verify(&mut self, fattr: &Fattr<'_>, expect_same: bool) -> Result {
-        let (node, minor_version) = (self.node()?, self.header.minor_version);
-        if attributes::readable(fattr.mask, minor_version)? != fattr.mask {
-            return fail(Status::AttrNotSupp);
-        } else if fattr.mask.has(attr::RDATTR_ERROR) {
+#[inline]
+pub(super) fn getattr(c: &mut Compound<'_, '_>, asked: Bitmap) -> Result {
+    let (node, minor_version) = (c.node()?, c.header.minor_version);
+    let wanted = attributes::readable(asked, minor_version)?;
+    let facts = facts_of(c, node, wanted)?;
+    facts.values(c.nfs4, minor_version).encode_only(wanted, &mut c.reply.encoder());
+    Ok(())
+}
+
+pub(super) fn verify(c: &mut Compound<'_, '_>, fattr: &Fattr<'_>, expect_same: bool) -> Result {
+    let (node, minor_version) = (c.node()?, c.header.minor_version);
+    if attributes::readable(fattr.mask, minor_version)? != fattr.mask {
+        return fail(Status::AttrNotSupp);
+    } else if fattr.mask.has(attr::RDATTR_ERROR) {
+        return fail(Status::Inval);
+    }
+    let facts = facts_of(c, node, fattr.mask)?;
+    let (values, mut actual) = (facts.values(c.nfs4, minor_version), Vec::new());
+    values.encode_values(fattr.mask, &mut Encoder::new(&mut actual));
+    match (actual == fattr.values, expect_same) {
+        (false, true) => fail(Status::NotSame),
+        (true, false) => fail(Status::Same),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn setattr(c: &mut Compound<'_, '_>, args: &SetattrArgs<'_>) -> Result {
+    let file = c.target()?;
+    let new = attributes::to_set(&args.attributes, c.header.minor_version)?;
+    if args.attributes.mask.has(attr::MODE_UMASK) {
+        return fail(Status::Inval);
+    }
+    if args.attributes.mask.intersects(attributes::DELEGATED_TIMES) {
+        let key = state_on_file(c, args.stateid)?.key;
+        if !c.client()?.holdings().delegation(&key)?.has_times {
             return fail(Status::Inval);
         }
-        let facts = Facts::of(node, fattr.mask, &mut self.caller, self.nfs4)?;
-        let (values, mut actual) = (facts.values(self.nfs4, minor_version), Vec::new());
-        values.encode_values(fattr.mask, &mut Encoder::new(&mut actual));
-        match (actual == fattr.values, expect_same) {
-            (false, true) => fail(Status::NotSame),
-            (true, false) => fail(Status::Same),
-            _ => Ok(()),
-        }
     }
+    if new.size.is_some() {
+        file_for(c, share::WRITE, args.stateid)?;
+    }
+    let _own = before_altering(c, &file)?;
+    c.caller.on(&file)?.set_attributes(&file, &new, None)?;
+    c.put(&args.attributes.mask);
+    Ok(())
+}
 
-    pub(super) fn setattr(&mut self, args: &SetattrArgs<'_>) -> Result {
-        let file = self.target()?;
-        let new = attributes::to_set(&args.attributes, self.header.minor_version)?;
-        if args.attributes.mask.has(attr::MODE_UMASK) {
-            return fail(Status::Inval);
-        }
-        if new.size.is_some() {
-            self.file_for(share::WRITE, args.stateid)?;
-        }
-        self.caller.on(&file)?.set_attributes(&file, &new, None)?;
-        self.put(&args.attributes.mask);
-        Ok(())
-    }
+pub(super) fn access(c: &mut Compound<'_, '_>, asked: u32) -> Result {
+    let (kind, may) = match c.node()? {
+        Node::Pseudo(_) => (Kind::Directory, Access { read: true, write: false, execute: true }),
+        Node::Real(file) => (file.kind(), c.caller.on(&file)?.access(&file)?.0),
+    };
+    let xattr_bits = when(c.header.minor_version >= 2, XATTR_BITS);
+    let supported = asked & (access_bits::supported(kind) | xattr_bits);
+    let allowed = access_bits::allowed(kind, may)
+        | when(may.read, XATTR_READ | XATTR_LIST)
+        | when(may.write, XATTR_WRITE);
+    c.put(&AccessResult { supported, allowed: allowed & supported });
+    Ok(())
+}
 
-    pub(super) fn access(&mut self, asked: u32) -> Result {
-        let (kind, may) = match self.node()? {
-            Node::Pseudo(_) => {
-                (Kind::Directory, Access { read: true, write: false, execute: true })
-            }
-            Node::Real(file) => (file.kind(), self.caller.on(&file)?.access(&file)?.0),
-        };
-        let xattr_bits = when(self.header.minor_version >= 2, XATTR_BITS);
-        let supported = asked & (access_bits::supported(kind) | xattr_bits);
-        let allowed = access_bits::allowed(kind, may)
-            | when(may.read, XATTR_READ | XATTR_LIST)
-            | when(may.write, XATTR_WRITE);
-        self.put(&AccessResult { supported, allowed: allowed & supported });
-        Ok(())
+pub(super) fn readlink(c: &mut Compound<'_, '_>) -> Result {
+    let link = real(c.progress.current, Status::WrongType)?;
+    if link.kind() != Kind::Symlink {
+        return fail(Status::WrongType);
     }
-
-    pub(super) fn readlink(&mut self) -> Result {
-        let link = real(self.progress.current, Status::WrongType)?;
-        if link.kind() != Kind::Symlink {
-            return fail(Status::WrongType);
-        }
-        let (target, _) = self.caller.on(&link)?.read_link(&link)?;
-        let room = self.reply.room(target.len());
-        if room.len() < target.len() {
-            return fail(Status::RepTooBig);
-        }
-        room.copy_from_slice(&target);
-        self.put(&(target.len() as u32));
-        self.note_payload(target.len(), Placement::Direct);
-        self.reply.attach_room(target.len(), Placement::Direct);
-        Ok(())
+    let (target, _) = c.caller.on(&link)?.read_link(&link)?;
+    let room = c.reply.room(target.len());
+    if room.len() < target.len() {
+        return fail(Status::RepTooBig);
     }
+    room.copy_from_slice(&target);
+    c.put(&(target.len() as u32));
+    c.note_payload(target.len(), Placement::Direct);
+    c.reply.attach_room(target.len(), Placement::Direct);
+    Ok(())
 }

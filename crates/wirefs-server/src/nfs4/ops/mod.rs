@@ -1,7 +1,9 @@
 //! The operations. Each appends its result to the reply, after the head that is already there.
 
 mod clients;
+mod conflicts;
 mod data;
+mod delegations;
 mod handles;
 mod listing;
 mod locks;
@@ -18,6 +20,8 @@ use wirefs_proto::xdr::Decoder;
 use super::compound::Compound;
 use super::stop::{Result, fail};
 use crate::watch::Operation as Kind;
+pub use data::is_brief_write;
+pub use sequence::free_slot;
 
 /// `rest` is what follows the operation's arguments, which for WRITE is its data.
 #[inline]
@@ -27,58 +31,58 @@ pub fn execute(
     rest: &mut Decoder<'_>,
 ) -> Result {
     match operation {
-        Operation::Access(bits) => c.access(*bits),
-        Operation::Allocate(args) => c.allocate(args),
-        // Nothing is ever sent on a back channel, so its security does not matter.
-        Operation::BackchannelCtl(_) => Ok(()),
-        Operation::BindConnToSession(args) => c.bind_connection(args),
-        Operation::Clone(args) => c.clone_range(args),
-        Operation::Close(args) => c.close(args.stateid),
-        Operation::Commit(args) => c.commit(args),
-        Operation::Copy(args) => c.copy(args),
-        Operation::Create(args) => c.create(args),
-        Operation::CreateSession(args) => c.create_session(args),
-        Operation::Deallocate(args) => c.deallocate(args),
-        // No delegation is ever granted.
-        Operation::DelegReturn(_) => c.node().and(fail(Status::BadStateid)),
-        Operation::DestroyClientid(id) => c.destroy_client(*id),
-        Operation::DestroySession(id) => c.destroy_session(id),
-        Operation::ExchangeId(args) => c.exchange_id(args),
-        Operation::FreeStateid(stateid) => c.free_stateid(*stateid),
-        Operation::Getattr(wanted) => c.getattr(*wanted),
-        Operation::GetFh => c.get_handle(),
-        Operation::GetXattr(name) => c.get_xattr(name),
-        Operation::Link(name) => c.link(name),
-        Operation::ListXattrs(args) => c.list_xattrs(args),
-        Operation::Lock(args) => c.lock(args),
-        Operation::LockTest(args) => c.test_lock(args),
-        Operation::Lookup(name) => c.lookup(name),
-        Operation::LookupParent => c.lookup_parent(),
-        Operation::Nverify(fattr) => c.verify(fattr, false),
-        Operation::Open(args) => c.open(args),
-        Operation::OpenDowngrade(args) => c.downgrade(args),
-        Operation::PutFh(handle) => c.put_handle(handle),
-        Operation::PutPubFh | Operation::PutRootFh => c.put_root(),
-        Operation::Read(args) => c.read(args),
-        Operation::Readdir(args) => c.readdir(args),
-        Operation::Readlink => c.readlink(),
-        Operation::ReadPlus(args) => c.read_plus(args),
-        Operation::ReclaimComplete(one_file_system) => c.reclaim_complete(*one_file_system),
-        Operation::Remove(name) => c.remove(name),
-        Operation::RemoveXattr(name) => c.remove_xattr(name),
-        Operation::Rename(args) => c.rename(args),
-        Operation::RestoreFh => c.restore_handle(),
-        Operation::SaveFh => c.save_handle(),
-        Operation::Secinfo(name) => c.secinfo(name),
-        Operation::SecinfoNoName(style) => c.secinfo_no_name(*style),
-        Operation::Seek(args) => c.seek(args),
-        Operation::Sequence(args) => c.sequence(args),
-        Operation::Setattr(args) => c.setattr(args),
-        Operation::SetXattr(args) => c.set_xattr(args),
-        Operation::TestStateid(stateids) => c.test_stateids(stateids),
-        Operation::Unlock(args) => c.unlock(args),
-        Operation::Verify(fattr) => c.verify(fattr, true),
-        Operation::Write(args) => c.write(args, rest.bytes(args.length as usize)?),
+        Operation::Access(bits) => metadata::access(c, *bits),
+        Operation::Allocate(args) => data::allocate(c, args),
+        Operation::BackchannelCtl(args) => clients::configure_back_channel(c, args),
+        Operation::BindConnToSession(args) => clients::bind_connection(c, args),
+        Operation::Clone(args) => data::clone_range(c, args),
+        Operation::Close(args) => open::close(c, args.stateid),
+        Operation::Commit(args) => data::commit(c, args),
+        Operation::Copy(args) => data::copy(c, args),
+        Operation::Create(args) => names::create(c, args),
+        Operation::CreateSession(args) => clients::create_session(c, args),
+        Operation::Deallocate(args) => data::deallocate(c, args),
+        Operation::DelegReturn(stateid) => delegations::give_back(c, *stateid),
+        Operation::DestroyClientid(id) => clients::destroy_client(c, *id),
+        Operation::DestroySession(id) => clients::destroy_session(c, id),
+        Operation::ExchangeId(args) => clients::exchange_id(c, args),
+        Operation::FreeStateid(stateid) => stateids::free(c, *stateid),
+        Operation::Getattr(wanted) => metadata::getattr(c, *wanted),
+        Operation::GetFh => handles::get_handle(c),
+        Operation::GetXattr(name) => xattrs::get_xattr(c, name),
+        Operation::Link(name) => names::link(c, name),
+        Operation::ListXattrs(args) => xattrs::list_xattrs(c, args),
+        Operation::Lock(args) => locks::lock(c, args),
+        Operation::LockTest(args) => locks::test(c, args),
+        Operation::Lookup(name) => handles::lookup(c, name),
+        Operation::LookupParent => handles::lookup_parent(c),
+        Operation::Nverify(fattr) => metadata::verify(c, fattr, false),
+        Operation::Open(args) => open::open(c, args),
+        Operation::OpenDowngrade(args) => open::downgrade(c, args),
+        Operation::PutFh(handle) => handles::put_handle(c, handle),
+        Operation::PutPubFh | Operation::PutRootFh => handles::put_root(c),
+        Operation::Read(args) => data::read(c, args),
+        Operation::Readdir(args) => listing::readdir(c, args),
+        Operation::Readlink => metadata::readlink(c),
+        Operation::ReadPlus(args) => data::read_plus(c, args),
+        Operation::ReclaimComplete(one_file_system) => {
+            clients::reclaim_complete(c, *one_file_system)
+        }
+        Operation::Remove(name) => names::remove(c, name),
+        Operation::RemoveXattr(name) => xattrs::remove_xattr(c, name),
+        Operation::Rename(args) => names::rename(c, args),
+        Operation::RestoreFh => handles::restore_handle(c),
+        Operation::SaveFh => handles::save_handle(c),
+        Operation::Secinfo(name) => handles::secinfo(c, name),
+        Operation::SecinfoNoName(style) => handles::secinfo_no_name(c, *style),
+        Operation::Seek(args) => data::seek(c, args),
+        Operation::Sequence(args) => sequence::sequence(c, args),
+        Operation::Setattr(args) => metadata::setattr(c, args),
+        Operation::SetXattr(args) => xattrs::set_xattr(c, args),
+        Operation::TestStateid(stateids) => stateids::test(c, stateids),
+        Operation::Unlock(args) => locks::unlock(c, args),
+        Operation::Verify(fattr) => metadata::verify(c, fattr, true),
+        Operation::Write(args) => data::write(c, args, rest.bytes(args.length as usize)?),
         Operation::Other(_) => fail(Status::NotSupp),
     }
 }
@@ -114,7 +118,7 @@ pub fn kind(op: Op, so_far: Kind) -> Kind {
         Readdir => Kind::Readdir,
         Setattr => Kind::Setattr,
         Open => Kind::Open,
-        Close | OpenDowngrade => Kind::Close,
+        Close | OpenDowngrade | DelegReturn => Kind::Close,
         Lock | LockTest | Unlock => Kind::Lock,
         Copy | Clone => Kind::Copy,
         GetXattr | SetXattr | ListXattrs | RemoveXattr => Kind::Xattr,

@@ -1,86 +1,90 @@
 //! SEQUENCE: taking a slot, and answering a retry from it (RFC 8881 §2.10.6, §18.46).
 
+use std::sync::Arc;
+
 use wirefs_proto::nfs4::{SequenceArgs, SequenceResult, Status};
 use wirefs_proto::xdr::padding;
 use wirefs_transport::server::Reply;
 
-use crate::nfs4::compound::{Compound, Sequencing, Turn};
+use crate::nfs4::compound::{Compound, Sequencing, SlotInUse};
+use crate::nfs4::state::client::{Client, Standing};
 use crate::nfs4::state::session::{Arrival, CachedReply, Fingerprint};
 use crate::nfs4::stop::{Result, fail};
 
-impl Turn {
-    /// The size of the largest reply that the session allows.
-    #[inline]
-    pub fn most_bytes(&self) -> usize {
-        let fore = &self.session.fore;
-        let cached = if self.cache_this { fore.max_cached_response_bytes } else { u32::MAX };
-        fore.max_response_bytes.min(cached) as usize
+#[inline]
+pub(super) fn sequence(c: &mut Compound<'_, '_>, args: &SequenceArgs) -> Result {
+    let SequenceArgs { sequence_id, slot, cache_this, .. } = *args;
+    let session = c.seen.session(&c.nfs4.state, args.session)?.clone();
+    if session.client.standing() != Standing::Present {
+        welcome_back(c, &session.client)?;
     }
+    let (fore, operations) = (session.fore, c.header.operations);
+    if operations > fore.max_operations {
+        return fail(Status::TooManyOps);
+    } else if c.call.message.len() > fore.max_request_bytes as usize {
+        return fail(Status::ReqTooBig);
+    }
+    c.put(&SequenceResult {
+        session: args.session,
+        sequence_id,
+        slot,
+        highest_slot: fore.max_requests - 1,
+        target_highest_slot: fore.max_requests - 1,
+        status_flags: session.client.status_flags(),
+    });
+    let running = SlotInUse { session, slot, cache_this };
+    running.check_size(c.reply.wire_bytes() + c.next_head_bytes())?;
 
-    /// Whether the session allows a reply of this size.
-    #[inline]
-    pub fn check_size(&self, reply_bytes: usize) -> std::result::Result<(), Status> {
-        if reply_bytes > self.session.fore.max_response_bytes as usize {
-            Err(Status::RepTooBig)
-        } else if reply_bytes > self.most_bytes() {
-            Err(Status::RepTooBigToCache)
-        } else {
-            Ok(())
+    let mut slot = running.session.slot(slot).ok_or(Status::BadSlot)?;
+    let request = Fingerprint { uid: c.caller.uid(), operations, cache_this };
+    c.progress.sequencing = match slot.begin(sequence_id, request, c.now())? {
+        Arrival::New => {
+            drop(slot);
+            Sequencing::Running(running)
         }
-    }
+        Arrival::Retry if slot.reply.bytes.is_empty() => Sequencing::Forgotten,
+        Arrival::Retry => {
+            c.reply.truncate(c.progress.status_at);
+            replay(&slot.reply, c.reply);
+            Sequencing::Replayed
+        }
+    };
+    Ok(())
 }
 
-impl Compound<'_, '_> {
-    #[inline]
-    pub(super) fn sequence(&mut self, args: &SequenceArgs) -> Result {
-        let SequenceArgs { sequence_id, slot, cache_this, .. } = *args;
-        let session = self.seen.session(self.nfs4, args.session)?.clone();
-        let (fore, operations) = (session.fore, self.header.operations);
-        if operations > fore.max_operations {
-            return fail(Status::TooManyOps);
-        } else if self.arrived.message_bytes > fore.max_request_bytes as usize {
-            return fail(Status::ReqTooBig);
-        }
-        self.put(&SequenceResult {
-            session: args.session,
-            sequence_id,
-            slot,
-            highest_slot: fore.max_requests - 1,
-            target_highest_slot: fore.max_requests - 1,
-            status_flags: 0,
-        });
-        let turn = Turn { session, slot, cache_this };
-        turn.check_size(self.reply.wire_bytes() + self.next_head_bytes())?;
-
-        let mut slot = turn.session.slot(slot).ok_or(Status::BadSlot)?;
-        let request = Fingerprint { uid: self.caller.uid(), operations, cache_this };
-        self.progress.sequencing = match slot.begin(sequence_id, request, self.arrived.now)? {
-            Arrival::New => {
-                drop(slot);
-                Sequencing::Running(turn)
-            }
-            Arrival::Retry if slot.reply.bytes.is_empty() => Sequencing::Forgotten,
-            Arrival::Retry => {
-                self.reply.truncate(self.progress.status_at);
-                replay(&slot.reply, self.reply);
-                Sequencing::Replayed
-            }
-        };
-        Ok(())
+/// A client whose lease ran out goes on as before, unless another has needed its state (§8.4.3).
+#[cold]
+fn welcome_back(c: &mut Compound<'_, '_>, client: &Arc<Client>) -> Result {
+    let (nfs4, now, locked) = (c.nfs4, c.now(), client.holdings().locked_files());
+    if let Some(first) = locked.first() {
+        c.caller.request.export = first.handle.export().0;
+        c.caller.need_worker()?;
     }
-
-    /// Keeps the finished reply if the client asked for that, and frees the slot.
-    #[inline]
-    pub fn end_turn(&mut self) {
-        if let Sequencing::Running(turn) = std::mem::take(&mut self.progress.sequencing)
-            && let Some(mut slot) = turn.session.slot(turn.slot)
-        {
-            if turn.cache_this {
-                self.reply.copy_from(self.progress.status_at, &mut slot.reply.bytes);
-                slot.reply.payload = self.progress.payload.take();
-            }
-            slot.end(self.arrived.now);
+    let _alone = client.returning.lock();
+    if client.change_standing(Standing::Absent, Standing::Returning) {
+        let mut files = locked.iter().map(|file| file.id);
+        let kept =
+            files.all(|id| nfs4.mirrors.with(nfs4.files(), id, now, |it| it.restore(client.id)));
+        let standing = if kept { Standing::Present } else { Standing::Expired };
+        client.change_standing(Standing::Returning, standing);
+        if !kept {
+            nfs4.state.common.remind(client.id, now);
         }
+    }
+    if client.standing() == Standing::Expired { fail(Status::BadSession) } else { Ok(()) }
+}
+
+/// Keeps the finished reply if the client asked for that, and frees the slot.
+#[inline]
+pub fn free_slot(c: &mut Compound<'_, '_>) {
+    if let Sequencing::Running(running) = std::mem::take(&mut c.progress.sequencing)
+        && let Some(mut slot) = running.session.slot(running.slot)
+    {
+        if running.cache_this {
+            c.reply.copy_from(c.progress.status_at, &mut slot.reply.bytes);
+            slot.reply.payload = c.progress.payload.take();
+        }
+        slot.end(c.now());
     }
 }
 

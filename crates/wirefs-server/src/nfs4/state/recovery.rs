@@ -22,6 +22,7 @@ pub struct Recovery {
     /// Whether a reclaim has arrived since the deadline was set.
     reclaiming: bool,
     unsaved: bool,
+    is_stale: bool,
 }
 
 impl Recovery {
@@ -34,6 +35,7 @@ impl Recovery {
             last_deadline: deadline + lease,
             reclaiming: false,
             unsaved: false,
+            is_stale: false,
         }
     }
 
@@ -75,6 +77,13 @@ impl Recovery {
         }
     }
 
+    /// Takes a client of this run off the list. False if it was not on it.
+    pub fn withdraw(&mut self, name: &str) -> bool {
+        let was_enrolled = self.enrolled.remove(name);
+        self.unsaved |= was_enrolled;
+        was_enrolled
+    }
+
     pub fn forget(&mut self, name: &str) {
         self.unsaved |= self.awaited.remove(name).is_some() | self.enrolled.remove(name);
     }
@@ -94,16 +103,22 @@ impl Recovery {
     /// The list, if it differs from what is stored.
     pub fn take_unsaved(&mut self) -> Option<Vec<String>> {
         let names = self.enrolled.iter().chain(self.awaited.keys());
-        std::mem::take(&mut self.unsaved).then(|| names.cloned().collect())
+        let differs = std::mem::take(&mut self.unsaved) | std::mem::take(&mut self.is_stale);
+        differs.then(|| names.cloned().collect())
     }
 
-    pub fn mark_unsaved(&mut self) {
-        self.unsaved = true;
+    /// The next client to come or go tries again. A tick does not, or the log would fill.
+    pub fn note_failed_save(&mut self) {
+        self.is_stale = true;
     }
 
     /// Whether the grace period may end, once the list as it stands now is stored.
     pub fn is_complete(&self) -> bool {
         self.grace_deadline.is_some() && self.awaited.is_empty()
+    }
+
+    pub fn is_unsettled(&self) -> bool {
+        self.unsaved || self.is_complete()
     }
 
     pub fn end_grace(&mut self) {

@@ -4,30 +4,34 @@
 //! nothing else: the slot also records that the lease was renewed.
 
 use std::ops::Range;
-use std::sync::MutexGuard;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, MutexGuard};
 use std::time::Instant;
 
 use wirefs_proto::nfs4::{Channel, SessionId, Status};
 use wirefs_sys::sync::LocalMutex;
 use wirefs_transport::server::Placement;
 
+use super::client::Client;
+use crate::file_state::Tally;
+
 /// Aligned so that its reference count lies on another cache line than what requests read.
-#[derive(Debug)]
 #[repr(align(128))]
 pub struct Session {
     pub id: SessionId,
-    pub client: u64,
+    pub client: Arc<Client>,
     pub fore: Channel,
+    /// Cloned by each call that waits for another client.
+    pub waiting_calls: Tally,
     slots: Box<[LocalMutex<Slot>]>,
     destroyed: AtomicBool,
 }
 
 impl Session {
-    pub fn new(id: SessionId, client: u64, fore: Channel) -> Self {
+    pub fn new(id: SessionId, client: Arc<Client>, fore: Channel) -> Self {
         let slots = (0..fore.max_requests).map(|_| LocalMutex::default()).collect();
-        Self { id, client, fore, slots, destroyed: false.into() }
+        Self { id, client, fore, waiting_calls: Tally::default(), slots, destroyed: false.into() }
     }
 
     #[inline]

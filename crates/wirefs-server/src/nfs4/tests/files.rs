@@ -9,7 +9,8 @@ const MIB: u64 = 1 << 20;
 fn every_supported_attribute_is_answered() {
     let site = Site::with(&["data"], "/data 192.0.2.1(rw,no_root_squash)");
     let host = site.mount(1);
-    let write_only = Bitmap::of(&[attr::TIME_ACCESS_SET, attr::TIME_MODIFY_SET, attr::MODE_UMASK]);
+    let write_only = Bitmap::of(&[attr::TIME_ACCESS_SET, attr::TIME_MODIFY_SET, attr::MODE_UMASK])
+        .union(Bitmap::of(&[attr::TIME_DELEG_ACCESS, attr::TIME_DELEG_MODIFY]));
     let ask = Operation::Getattr(Bitmap(u128::MAX).without(write_only));
     let [pseudo, real] = ["", "data"].map(|path| host.on(&host.find(path).unwrap(), ask));
     let [pseudo, real] = [pseudo.get::<Attributes>(), real.get()];

@@ -1,3 +1,7 @@
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use wirefs_proto::nfs4::callback::CallbackOperation;
 use wirefs_store::{Context, Identity, LockFile, LockKind, Options, Store};
 use wirefs_sys::Patience;
 
@@ -23,7 +27,9 @@ fn local_locker(site: &Site) -> (Store, LockFile) {
     let options = Options::default();
     let (cache, patience) = (&store.cache(), Patience::MayWait);
     let files = Context { cache, export: &export, identity: &identity, options, patience };
-    let locker = files.lock_file(&files.lookup(&export.root(), b"f").unwrap().handle).unwrap();
+    let locker = files
+        .lock_file(&files.lookup(&export.root(), b"f").unwrap().handle, LockKind::Exclusive)
+        .unwrap();
     (store, locker)
 }
 
@@ -111,27 +117,105 @@ fn locks_conflict_with_local_ones_both_ways() {
     unlock(&host, &mine, stateid, 0, u64::MAX);
     assert_eq!([0, 9, 10, 29].map(is_free), [true, true, false, false]);
     assert!(site.nfs4.evict(other.client_id));
+    site.finish_chores();
     assert!(is_free(10));
 }
 
-#[test]
-fn a_blocking_lock_waits_for_a_holder_but_not_for_ever() {
-    let site = Site::new();
-    let (host, other) = (site.mount(1), site.mount(2));
-    let (mine, theirs) = (host.file("f"), other.file("f"));
-    host.lock(&mine, Write, 0, 1).get::<Stateid>();
-    assert_eq!(other.lock(&theirs, WriteWaiting, 0, 1).status(), Status::Denied);
-
-    let (nfs4, holder) = (&site.nfs4, host.client_id);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while nfs4.shared.waiting_locks.clones() == 0 {
-                std::thread::yield_now();
-            }
-            nfs4.evict(holder)
-        });
-        while other.lock(&theirs, WriteWaiting, 0, 1).status() != Status::Ok {}
+fn await_notice(host: &Host<'_>, file: &Opened) {
+    host.answer_callback(|callback| {
+        let CallbackOperation::NotifyLock { handle, owner } = callback else {
+            panic!("{callback:?}")
+        };
+        assert_eq!((handle, owner.name), (&file.handle[..], &b"locker"[..]));
+        None
     });
+}
+
+#[test]
+fn a_blocking_lock_waits_a_little_and_is_then_called_back() {
+    let site = Site::new();
+    let (host, other) = (site.mount(1), site.mount_callable(2));
+    let (mine, theirs) = (host.file("f"), other.file("f"));
+    let stateid = host.lock(&mine, Write, 0, 2).get();
+    let lock =
+        [Operation::PutFh(&theirs.handle), Operation::Lock(locking(&theirs, WriteWaiting, 0, 1))];
+    let mut waiting = other.prepare(&lock, b"", false);
+    assert!(site.suspends(&mut waiting));
+    let stateid = unlock(&host, &mine, stateid, 0, 1);
+    assert!(!site.suspends(&mut waiting));
+    assert_eq!(waiting.answer().status(), Status::Ok);
+
+    assert_eq!(other.lock(&theirs, WriteWaiting, 1, 1).status(), Status::Denied);
+    unlock(&host, &mine, stateid, 1, 1);
+    await_notice(&other, &theirs);
+}
+
+#[test]
+fn one_who_waits_for_a_local_program_is_told_to_ask_again() {
+    let site = Site::new();
+    std::fs::write(site.path("data/f"), "").unwrap();
+    let ((_store, local), host) = (local_locker(&site), site.mount_callable(1));
+    let file = host.file("f");
+    local.lock(LockKind::Exclusive, 0, 1).unwrap();
+    assert_eq!(host.lock(&file, WriteWaiting, 0, 1).status(), Status::Denied);
+    site.pass(Duration::from_secs(1));
+    await_notice(&host, &file);
+}
+
+#[test]
+fn a_local_program_gets_a_silent_clients_lock() {
+    for local_use in [None, Some("locks"), Some("writes")] {
+        let site = Site::new();
+        let host = site.mount(1);
+        let file = host.file("f");
+        host.lock(&file, Write, 0, 1).get::<Stateid>();
+        let (_store, local) = local_locker(&site);
+        let is_free = || local.test(LockKind::Exclusive, 0, 1).unwrap().is_none();
+        site.pass(LEASE);
+        assert!(is_free());
+        match local_use {
+            Some("locks") => assert_eq!(local.lock(LockKind::Exclusive, 0, 1), Ok(None)),
+            Some(_) => {
+                let before = local.changed();
+                eventually(|| {
+                    std::fs::write(site.path("data/f"), "x")
+                        .ok()
+                        .filter(|()| local.changed() != before)
+                });
+            }
+            None => {}
+        }
+        let expected = if local_use.is_some() { Status::BadSession } else { Status::Ok };
+        assert_eq!(host.write(&file, 0, b"y"), expected);
+        assert!(local_use.is_some() || !is_free());
+    }
+}
+
+#[test]
+fn only_an_exclusive_lock_opens_the_file_for_writing() {
+    let site = Site::new();
+    std::fs::write(site.path("data/f"), "").unwrap();
+    let has_writer = || {
+        let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let mut own =
+            descriptors.filter(|it| it.path().read_link().ok() == Some(site.path("data/f")));
+        own.any(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0))
+    };
+    let (reader, writer) = (site.mount(1), site.mount(2));
+    let reading = reader.open("f", share::READ, share::NONE).unwrap();
+    reader.lock(&reading, Read, 0, 1).get::<Stateid>();
+    assert!(!has_writer());
+    let writing = writer.file("f");
+    writer.lock(&writing, Write, 1, 1).get::<Stateid>();
+    assert!(has_writer());
+    let (_store, local) = local_locker(&site);
+    let is_free = |offset| local.test(LockKind::Exclusive, offset, 1).unwrap().is_none();
+    assert_eq!([0, 1].map(is_free), [false, false]);
+    writer.close(&writing);
+    assert_eq!([0, 1].map(is_free), [false, true]);
+    drop((_store, local));
+    reader.close(&reading);
+    eventually(|| (!has_writer()).then_some(()));
 }
 
 #[test]

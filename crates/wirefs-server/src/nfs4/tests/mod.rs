@@ -1,5 +1,6 @@
 //! Encoded COMPOUNDs against real folders, from hosts at any address, on a clock that tests move.
 
+mod delegations;
 mod files;
 mod locks;
 mod namespace;

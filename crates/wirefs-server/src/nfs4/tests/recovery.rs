@@ -19,7 +19,7 @@ fn restarted(hosts: &[u8]) -> (Site, Opened) {
 }
 
 #[test]
-fn a_silent_client_loses_its_lock_and_a_busy_one_does_not() {
+fn a_silent_client_loses_its_lock_to_one_who_wants_it() {
     let site = Site::new();
     let (silent, busy) = (site.mount(1), site.mount(2));
     let (held, wanted) = (silent.file("f"), busy.file("f"));
@@ -32,13 +32,70 @@ fn a_silent_client_loses_its_lock_and_a_busy_one_does_not() {
 }
 
 #[test]
+fn a_silent_client_keeps_what_nobody_wants() {
+    let site = Site::new();
+    let (silent, other) = (site.mount(1), site.mount(2));
+    let (held, shared) = (silent.file("f"), other.file("f"));
+    silent.lock(&held, Write, 0, 1).get::<Stateid>();
+    site.pass(5 * LEASE);
+    assert_eq!(other.lock(&shared, Write, 1, 1).status(), Status::Ok);
+    assert_eq!(silent.write(&held, 0, b"kept"), Status::Ok);
+    assert_eq!(other.lock(&shared, Write, 0, 1).status(), Status::Denied);
+}
+
+#[test]
+fn a_silent_client_loses_its_share_reservation_to_one_who_wants_the_file() {
+    let site = Site::new();
+    let silent = site.mount(1);
+    silent.open("f", share::READ, share::WRITE).unwrap();
+    site.pass(LEASE);
+    site.mount(2).file("f");
+    assert_eq!(silent.call(&[]).status(), Status::BadSession);
+}
+
+#[test]
 fn time_in_which_the_server_stood_still_does_not_count() {
     let site = Site::new();
-    let host = site.mount(1);
+    let (host, rival) = (site.mount(1), site.mount(2));
+    let (held, wanted) = (host.file("f"), rival.file("f"));
+    host.lock(&held, Write, 0, 1).get::<Stateid>();
     site.pass(SECOND);
     site.now.set(site.now.get() + 10 * LEASE);
     site.pass(LEASE - SECOND);
+    assert_eq!(rival.lock(&wanted, Write, 0, 1).status(), Status::Denied);
     assert_eq!(host.call(&[]).status(), Status::Ok);
+}
+
+#[test]
+fn a_restart_does_not_wait_for_a_client_that_holds_nothing() {
+    for is_clean in [true, false] {
+        let site = Site::new();
+        let idle = site.mount(1);
+        idle.close(&idle.file("f"));
+        if is_clean {
+            site.nfs4.finish();
+        } else {
+            for _ in 0..6 {
+                site.pass(LEASE / 2);
+                assert_eq!(idle.call(&[]).status(), Status::Ok);
+            }
+        }
+        assert!(!site.restart().nfs4.counts().in_grace);
+    }
+}
+
+#[test]
+fn a_client_that_opens_again_after_a_rest_may_reclaim() {
+    let site = Site::new();
+    let host = site.mount(1);
+    host.close(&host.file("f"));
+    for _ in 0..6 {
+        site.pass(LEASE / 2);
+        host.call(&[]);
+    }
+    let old = host.file("f");
+    site.nfs4.finish();
+    site.restart().connect(1, [0; 8]).reclaim(&old.handle).unwrap();
 }
 
 #[test]
@@ -80,13 +137,15 @@ fn there_is_no_grace_when_nobody_had_state() {
 }
 
 #[test]
-fn a_client_whose_lease_expired_cannot_reclaim() {
+fn a_client_whose_state_went_to_another_cannot_reclaim() {
     let site = Site::new();
     let (expired, other) = (site.mount(1), site.mount(2));
     let old = expired.file("f");
+    expired.lock(&old, Write, 0, 1).get::<Stateid>();
     site.pass(LEASE / 2);
-    other.file("f");
+    let wanted = other.file("f");
     site.pass(LEASE / 2);
+    other.lock(&wanted, Write, 0, 1).get::<Stateid>();
     let site = site.restart();
     assert_eq!(site.connect(1, [0; 8]).reclaim(&old.handle), Err(Status::NoGrace));
     site.connect(2, [0; 8]).reclaim(&old.handle).unwrap();
@@ -131,6 +190,7 @@ fn evicting_the_last_awaited_client_ends_grace() {
     let [awaited] = &site.nfs4.clients()[..] else { panic!("not one client") };
     assert_eq!((&awaited.name[..], awaited.address), ("h1", None));
     assert!(site.nfs4.evict(awaited.id));
+    site.finish_chores();
     site.mount(2).file("f");
 }
 
@@ -141,6 +201,7 @@ fn a_list_that_cannot_be_written_never_names_too_many() {
     let old = evicted.file("f");
     std::fs::create_dir(site.path("state/clients.new")).unwrap();
     site.nfs4.evict(evicted.client_id);
+    site.finish_chores();
     site.mount(2).file("f");
     let site = site.restart();
     assert_eq!(site.connect(1, [0; 8]).reclaim(&old.handle), Err(Status::NoGrace));

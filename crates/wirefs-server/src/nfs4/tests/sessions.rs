@@ -5,6 +5,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use wirefs_proto::xdr::Encoder;
 use wirefs_sys::Patience::{Inline, MayWait};
 use wirefs_sys::costs::Costs;
+use wirefs_transport::server::Wait;
 
 use super::site::*;
 use crate::nfs4::limits::MAX_SESSIONS_PER_CLIENT;
@@ -62,15 +63,16 @@ fn a_parked_call_keeps_its_slot_and_its_lease() {
 
 #[test]
 fn a_stable_write_gets_a_worker_to_itself_only_if_the_export_syncs() {
-    for (option, wait) in [("sync", false), ("async", true)] {
+    for (option, brief) in [("sync", false), ("async", true)] {
         let site = Site::with(&["data"], &ONE_EXPORT.replace("rw", &format!("rw,{option}")));
         let host = site.mount(1);
         let Opened { handle, stateid } = host.file("f");
         let write = WriteArgs { stateid, offset: 0, stability: Stability::FileSync, length: 4 };
         let operations = [Operation::PutFh(&handle), Operation::Write(write)];
-        let parked = site.wait_after(&mut host.prepare(&operations, b"data", false), Inline);
-        // On tmpfs no write waits.
-        assert_eq!(parked.unwrap_or(wait), wait, "{option}");
+        let wait = site.wait_after(&mut host.prepare(&operations, b"data", false), Inline);
+        let is_in_memory =
+            rustix::fs::statfs(site.path("data")).unwrap().f_type == libc::TMPFS_MAGIC;
+        assert_eq!(wait, (!is_in_memory).then_some(Wait::Worker { export: 0, brief }), "{option}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! A server without sockets, and the hosts that call it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,18 +9,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use wirefs_proto::nfs4::callback::{
+    CallbackCall, CallbackOperation, CallbackResultHead, CallbackSequenceResult,
+};
 pub use wirefs_proto::nfs4::*;
-use wirefs_proto::rpc::{AuthSys, CallHeader, Credential, NFS_PROGRAM};
+use wirefs_proto::rpc::{AuthSys, CallHeader, Credential, NFS_PROGRAM, ReplyHeader};
 use wirefs_proto::xdr::{Decode, Decoder, Encoder};
 use wirefs_store::{Cache, Store};
 use wirefs_sys::Patience;
 use wirefs_sys::buffer::{Budget, Pool};
 use wirefs_transport::Transport;
-use wirefs_transport::server::Reply;
+use wirefs_transport::server::{self as transport, BackChannel, Call, Reply, Wait};
 
 use crate::access::{Access, AccessCache, Peer, SystemResolver, Table};
 use crate::config::{Config, ExportList};
-use crate::nfs4::{Arrived, Local, Nfs4, Progress, Settings};
+use crate::nfs4::{Local, Nfs4, Progress, Settings};
+use crate::recalls::Waiting;
 use crate::request::{Request, Unanswered};
 use crate::watch::{self, ExportSlot, Record, Watch};
 
@@ -38,9 +43,11 @@ pub const CHANNEL: Channel = Channel {
 };
 
 pub struct Site {
-    pub nfs4: Nfs4,
+    pub nfs4: Arc<Nfs4>,
     pub now: Cell<Instant>,
     thread: RefCell<(Local, AccessCache, Cache)>,
+    /// Each host's connection has the host's number.
+    channels: RefCell<HashMap<u8, BackChannel>>,
     access: Access,
     store: Store,
     config: Config,
@@ -70,6 +77,7 @@ impl Site {
             nfs4: Nfs4::open(&store, settings, Arc::new(|| {})).unwrap(),
             now: Instant::now().into(),
             thread: (Local::default(), AccessCache::default(), store.cache()).into(),
+            channels: RefCell::default(),
             access: Access::new(&config, Arc::new(SystemResolver)),
             store,
             config,
@@ -87,6 +95,7 @@ impl Site {
 
     /// Nothing is saved on the way down, as after SIGKILL.
     pub fn restart(self) -> Self {
+        self.finish_chores();
         let Self { scratch, nfs4, thread, access, store, .. } = self;
         drop((nfs4, thread, access, store));
         Self::start(scratch, ONE_EXPORT)
@@ -99,8 +108,27 @@ impl Site {
     pub fn pass(&self, time: Duration) {
         for _ in 0..time.as_secs() {
             self.now.set(self.now.get() + Duration::from_secs(1));
-            self.nfs4.tick(self.now.get());
+            self.tick();
         }
+    }
+
+    fn tick(&self) {
+        self.nfs4.tick(self.now.get());
+        self.finish_chores();
+    }
+
+    pub fn finish_chores(&self) {
+        eventually(|| self.nfs4.chores.are_done().then_some(()));
+    }
+
+    fn channel(&self, host: u8) -> BackChannel {
+        let address = SocketAddr::from(([192, 0, 2, host], 800));
+        let peer = transport::Peer { address, transport: Transport::Rdma, connection: host.into() };
+        self.channels
+            .borrow_mut()
+            .entry(host)
+            .or_insert_with(|| BackChannel::detached(peer))
+            .clone()
     }
 
     /// Runs a call once. False if it parked.
@@ -109,7 +137,7 @@ impl Site {
     }
 
     /// Runs a call once, and gives what it parked for.
-    pub fn wait_after(&self, call: &mut Pending, patience: Patience) -> Option<bool> {
+    pub fn wait_after(&self, call: &mut Pending, patience: Patience) -> Option<Wait> {
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let credential = Credential::Sys(AuthSys { uid, gid, ..AuthSys::default() });
         let header =
@@ -126,21 +154,47 @@ impl Site {
             patience,
             may_suspend: true,
             export: 0,
+            waiting: Waiting {
+                files: self.nfs4.files(),
+                now: self.now.get(),
+                lease: LEASE,
+                since: &mut call.waiting_since,
+                wait: None,
+            },
             access,
             grants,
             files,
             record,
         };
-        let arrived = Arrived { message_bytes: arguments.len(), now: self.now.get() };
-        let served =
-            self.nfs4.serve(local, &mut request, arrived, &mut call.reply, &mut call.progress);
-        if let Err(Unanswered::Park { brief }) = served { Some(brief) } else { None }
+        let channel = self.channel(call.host);
+        let (arrived, reply, progress) =
+            (Call::new(arguments, &channel), &mut call.reply, &mut call.progress);
+        let served = crate::nfs4::serve(&self.nfs4, local, &mut request, &arrived, reply, progress);
+        let Err(Unanswered::Park { brief }) = served else { return None };
+        Some(request.waiting.wait.unwrap_or(Wait::Worker { export: 0, brief }))
     }
 
+    /// Runs a call as far as it gets without others, and gives what it then waits for.
+    fn advance(&self, call: &mut Pending) -> Option<Wait> {
+        let mut wait = self.wait_after(call, Patience::Inline);
+        while let Some(Wait::Worker { .. }) = wait {
+            wait = self.wait_after(call, Patience::MayWait);
+        }
+        wait
+    }
+
+    pub fn suspends(&self, call: &mut Pending) -> bool {
+        self.advance(call).is_some()
+    }
+
+    /// Time passes while the call waits.
     pub fn finish(&self, mut call: Pending) -> Answer {
-        let mut patience = Patience::Inline;
-        while !self.run(&mut call, patience) {
-            patience = Patience::MayWait;
+        while let Some(Wait::Signal { signal, deadline }) = self.advance(&mut call) {
+            self.tick();
+            while !signal.is_raised() && self.now.get() < deadline {
+                self.now.set(deadline.min(self.now.get() + Duration::from_secs(1)));
+                self.tick();
+            }
         }
         call.answer()
     }
@@ -153,12 +207,20 @@ impl Site {
 
     /// A host with a session, that has yet to send RECLAIM_COMPLETE.
     pub fn connect(&self, number: u8, verifier: Verifier) -> Host<'_> {
+        self.connect_with(number, verifier, 0)
+    }
+
+    pub fn connect_callable(&self, number: u8) -> Host<'_> {
+        self.connect_with(number, [0; 8], session_flags::CONN_BACK_CHAN)
+    }
+
+    fn connect_with(&self, number: u8, verifier: Verifier, flags: u32) -> Host<'_> {
         let exchanged = self.exchange(number, verifier);
         let ExchangeIdResult { client_id, sequence_id, .. } = exchanged.get();
         let create = Operation::CreateSession(CreateSessionArgs {
             client_id,
             sequence_id,
-            flags: 0,
+            flags,
             fore: CHANNEL,
             back: CHANNEL,
             callback_program: 0,
@@ -174,6 +236,26 @@ impl Site {
         host.complete_reclaim();
         host
     }
+
+    /// A host with a back channel.
+    pub fn mount_callable(&self, number: u8) -> Host<'_> {
+        let host = self.connect_callable(number);
+        host.complete_reclaim();
+        host
+    }
+}
+
+/// Waits for another thread's work.
+#[track_caller]
+pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_micros(100));
+    }
 }
 
 pub struct Pending {
@@ -181,6 +263,7 @@ pub struct Pending {
     pub arguments: Vec<u8>,
     pub reply: Reply,
     progress: Progress,
+    waiting_since: Option<Instant>,
 }
 
 impl Pending {
@@ -195,7 +278,7 @@ impl Pending {
         }
         // As over RDMA, all data is copied, so that the whole reply can be read here.
         let reply = Reply::new(Pool::new(Budget::new(16 << 20)), Transport::Rdma);
-        Self { host, arguments, reply, progress: Progress::default() }
+        Self { host, arguments, reply, progress: Progress::default(), waiting_since: None }
     }
 
     pub fn answer(&self) -> Answer {
@@ -312,6 +395,80 @@ impl Host<'_> {
     pub fn write(&self, file: &Opened, offset: u64, data: &[u8]) -> Status {
         let operations = [Operation::PutFh(&file.handle), writing(file.stateid, offset, data)];
         self.site.finish(self.prepare(&operations, data, false)).status()
+    }
+
+    pub fn read(&self, file: &Opened) -> Result<Vec<u8>, Status> {
+        let read = Operation::Read(ReadArgs { stateid: file.stateid, offset: 0, count: 4096 });
+        let answer = self.on(&file.handle, read);
+        let (length, mut body) = (answer.result::<ReadResult>()?.length, answer.body());
+        body.get::<ReadResult>().unwrap();
+        Ok(body.bytes(length as usize).unwrap().to_vec())
+    }
+
+    pub fn status_flags(&self) -> u32 {
+        let answer = self.call(&[]);
+        u32::from_be_bytes(*answer.0.last_chunk().unwrap())
+    }
+
+    /// Opens a file in the root, and gives the delegation that came with it.
+    pub fn delegation(&self, name: &str, access: u32) -> Option<Opened> {
+        let open = Operation::Open(OpenArgs { access, ..creating(name) });
+        let answer = self.call(&[Operation::PutRootFh, open]);
+        let (Delegation::Read { stateid, .. }
+        | Delegation::Write { stateid, .. }
+        | Delegation::WriteWithTimes { stateid, .. }) = answer.get::<OpenResult>().delegation
+        else {
+            return None;
+        };
+        Some(Opened { handle: self.find(name).unwrap(), stateid })
+    }
+
+    pub fn give_back(&self, delegation: &Opened) {
+        let answer = self.on(&delegation.handle, Operation::DelegReturn(delegation.stateid));
+        assert_eq!(answer.status(), Status::Ok);
+    }
+
+    /// Waits for the next callback, and answers with the attributes that `look` returns.
+    #[track_caller]
+    pub fn answer_callback(
+        &self,
+        look: impl FnOnce(CallbackOperation<'_>) -> Option<Attributes<'static>>,
+    ) {
+        let message = eventually(|| self.site.channel(self.number).take_queued());
+        let mut call = Decoder::new(&message);
+        let xid = CallHeader::decode(&mut call).unwrap().xid;
+        call.get::<CallbackCall>().unwrap();
+        let Ok(CallbackOperation::Sequence { session, sequence_id, slot, .. }) = call.get() else {
+            panic!("a callback without CB_SEQUENCE");
+        };
+        let (status, highest_slot, target_highest_slot, mut reply) = (Status::Ok, 3, 3, Vec::new());
+        Encoder::new(&mut reply)
+            .put(&ReplyHeader { xid, outcome: Ok(()) })
+            .put(&CompoundReply { status, tag: b"", results: 2 })
+            .put(&CallbackResultHead { op: 11, status })
+            .put(&CallbackSequenceResult {
+                session,
+                sequence_id,
+                slot,
+                highest_slot,
+                target_highest_slot,
+            })
+            .put(&CallbackResultHead { op: call.clone().u32().unwrap(), status })
+            .put(&look(call.get().unwrap()).unwrap_or_default());
+        self.site.nfs4.callback_replied(self.number.into(), &reply);
+    }
+
+    #[track_caller]
+    pub fn await_recall(&self) -> Stateid {
+        let mut recalled = None;
+        self.answer_callback(|callback| {
+            let CallbackOperation::Recall { stateid, .. } = callback else {
+                panic!("{callback:?}")
+            };
+            recalled = Some(stateid);
+            None
+        });
+        recalled.unwrap()
     }
 
     pub fn lock(&self, file: &Opened, lock_type: LockType, offset: u64, length: u64) -> Answer {

@@ -11,7 +11,7 @@ pub struct Range {
 impl Range {
     pub const ALL: Self = Self { first: 0, last: u64::MAX };
 
-    fn overlaps(self, other: Self) -> bool {
+    pub fn overlaps(self, other: Self) -> bool {
         self.first <= other.last && other.first <= self.last
     }
 
@@ -51,9 +51,9 @@ impl<Owner: Clone + PartialEq> LockTable<Owner> {
         &self.locks
     }
 
-    /// A lock of another owner that stands in the way of `wanted`.
-    pub fn conflict(&self, wanted: &Lock<Owner>) -> Option<&Lock<Owner>> {
-        self.locks.iter().find(|held| {
+    /// The locks of other owners that stand in the way of `wanted`.
+    pub fn conflicts(&self, wanted: &Lock<Owner>) -> impl Iterator<Item = &Lock<Owner>> {
+        self.locks.iter().filter(|held| {
             held.range.overlaps(wanted.range)
                 && (held.exclusive || wanted.exclusive)
                 && held.owner != wanted.owner
@@ -83,31 +83,36 @@ impl<Owner: Clone + PartialEq> LockTable<Owner> {
         })
     }
 
-    pub fn remove(&mut self, owner: &Owner, range: Range) {
+    pub fn holds_exclusively(&self, owner: &Owner, range: Range) -> bool {
+        self.locks.iter().any(|it| it.exclusive && it.range.overlaps(range) && it.owner == *owner)
+    }
+
+    /// Returns whether the owner held anything there.
+    pub fn remove(&mut self, owner: &Owner, range: Range) -> bool {
         let is_cut = |held: &mut Lock<Owner>| held.range.overlaps(range) && held.owner == *owner;
         let cut: Vec<_> = self.locks.extract_if(.., is_cut).collect();
-        for lock in cut {
+        for lock in &cut {
             let pieces = lock.range.around(range).into_iter().flatten();
             self.locks.extend(pieces.map(|range| Lock { range, ..lock.clone() }));
         }
+        !cut.is_empty()
     }
+}
 
-    /// The parts of `range` that nobody holds, in order.
-    pub fn gaps(&self, range: Range) -> Vec<Range> {
-        let held = self.locks.iter().map(|lock| lock.range);
-        let mut held: Vec<_> = held.filter(|held| held.overlaps(range)).collect();
-        held.sort_unstable_by_key(|held| held.first);
-        let (mut gaps, mut rest) = (Vec::new(), Some(range));
-        for held in held {
-            if let Some(open) = rest.filter(|open| open.overlaps(held)) {
-                let [before, after] = open.around(held);
-                gaps.extend(before);
-                rest = after;
-            }
+/// The parts of `range` that none of `held` covers, in order.
+pub fn gaps(mut held: Vec<Range>, range: Range) -> Vec<Range> {
+    held.retain(|held| held.overlaps(range));
+    held.sort_unstable_by_key(|held| held.first);
+    let (mut gaps, mut rest) = (Vec::new(), Some(range));
+    for held in held {
+        if let Some(open) = rest.filter(|open| open.overlaps(held)) {
+            let [before, after] = open.around(held);
+            gaps.extend(before);
+            rest = after;
         }
-        gaps.extend(rest);
-        gaps
     }
+    gaps.extend(rest);
+    gaps
 }
 
 #[cfg(test)]
@@ -135,7 +140,8 @@ mod tests {
         assert_eq!(&seen, model);
         let runs = model.iter().flat_map(|bytes| bytes.chunk_by(|a, b| a == b));
         assert_eq!(table.locks().len(), runs.filter(|run| run[0].is_some()).count());
-        let gaps = table.gaps(Range { first: base, last: base + (BYTES as u64 - 1) });
+        let held = table.locks().iter().map(|lock| lock.range).collect();
+        let gaps = gaps(held, Range { first: base, last: base + (BYTES as u64 - 1) });
         let free = (0..BYTES).filter(|&byte| model.iter().all(|bytes| bytes[byte].is_none()));
         assert!(gaps.into_iter().flat_map(|gap| bytes_of(gap, base)).eq(free));
     }
@@ -157,7 +163,7 @@ mod tests {
                     let mut held = others.flat_map(|other| &model[other][first..=last]).flatten();
                     let blocked = held.any(|&held_exclusively| held_exclusively || exclusive);
                     let lock = Lock { owner, range, exclusive };
-                    prop_assert_eq!(table.conflict(&lock).is_some(), blocked);
+                    prop_assert_eq!(table.conflicts(&lock).next().is_some(), blocked);
                     if blocked {
                         continue;
                     }
