@@ -1,7 +1,9 @@
 //! The `wirefs` command: parses the command line and hands over to one file per subcommand.
 
 mod commands;
+mod log;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -23,21 +25,17 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    wirefs_sys::signals::survive_file_size_limit();
     let cli = Cli::parse();
-    let level = if cli.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        .without_time()
-        .init();
-
-    cli.command.run().unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+    log::start(cli.verbose);
+    let outcome = cli.command.run();
+    log::flush();
+    outcome.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
         // Wrong usage that only a subcommand can see also exits with status 2.
         Ok(usage) => usage.exit(),
         Err(error) if is_closed_output(&error) => ExitCode::FAILURE,
         Err(error) => {
-            eprintln!("wirefs: {error:#}");
+            _ = writeln!(std::io::stderr(), "wirefs: {error:#}");
             ExitCode::FAILURE
         }
     })

@@ -4,5 +4,6 @@ mod confinement;
 mod crowds;
 mod site;
 mod startup;
+mod troubles;
 mod watching;
 mod wire;

@@ -74,10 +74,19 @@ impl Site {
     }
 }
 
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
 pub struct Server {
     pub process: Child,
     pub port: u16,
-    log: PathBuf,
+    pub log: PathBuf,
 }
 
 impl Server {

@@ -17,7 +17,7 @@ pub const LAST_FRAGMENT: u32 = 1 << 31;
 
 pub struct Caller {
     stream: TcpStream,
-    xid: u32,
+    pub xid: u32,
     pub uid: u32,
     pub groups: Vec<u32>,
 }

@@ -25,6 +25,7 @@ mod file_state;
 mod mount;
 mod nfs3;
 mod nfs4;
+mod patient;
 mod payload;
 mod recalls;
 mod request;

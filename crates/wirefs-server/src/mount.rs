@@ -12,7 +12,7 @@ use wirefs_proto::mount::{
 use wirefs_proto::nfs3;
 use wirefs_proto::rpc::{AUTH_SYS, Refusal};
 use wirefs_proto::xdr::Decoder;
-use wirefs_store::{Errno, Error, Handle, Kind};
+use wirefs_store::{Context, Errno, Error, Handle, Identity, Kind};
 use wirefs_sys::Patience;
 use wirefs_sys::sync::SharedMutex;
 use wirefs_transport::MAX_PAYLOAD_BYTES;
@@ -32,11 +32,15 @@ pub(crate) struct Mount {
 impl Mount {
     pub fn serve(&self, request: &mut Request<'_>, reply: &mut Reply) -> Result<(), Unanswered> {
         request.record.operation = Operation::Mount;
+        let path = Decoder::new(request.arguments).get().map(|DirPath(path)| path);
         if request.patience == Patience::Inline {
+            // A path in an export that hangs must wait in that export's share of the workers.
+            let table = request.access.table(request.grants);
+            let named = Path::new(OsStr::from_bytes(path.unwrap_or_default()));
+            request.export = named.ancestors().find_map(|it| table.at(it)).map_or(0, |it| it.id.0);
             return Err(Unanswered::Park { brief: false });
         }
         let client = request.peer.address.ip();
-        let path = Decoder::new(request.arguments).get().map(|DirPath(path)| path);
         match Procedure::from_wire(request.header.procedure) {
             None => return Err(Unanswered::Refused(Refusal::Procedure)),
             Some(Procedure::Null) => {}
@@ -82,9 +86,7 @@ fn resolve(request: &mut Request<'_>, path: &[u8]) -> Result<Handle, Status> {
     let (access, peer, patience) = (request.access, request.peer, request.patience);
     let mut path = Path::new("/").join(OsStr::from_bytes(path));
     // Like the kernel's mountd, follow links in the path, but not for a host that may mount nothing.
-    if access
-        .visible(access.table(request.grants), peer, patience)
-        .is_ok_and(|seen| !seen.is_empty())
+    if access.visible(request.grants, peer, patience).is_ok_and(|seen| !seen.positions.is_empty())
         && let Ok(real) = path.canonicalize()
     {
         path = real;
@@ -94,7 +96,13 @@ fn resolve(request: &mut Request<'_>, path: &[u8]) -> Result<Handle, Status> {
     let mut handle = request.enter(export).or(Err(Status::Access))?.export.root();
     for name in rest.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
         let store = request.enter(handle.export()).or(Err(Status::Access))?;
-        handle = store.lookup(&handle, name).map_err(status)?.handle;
+        // Like mountd, walk as root: a mount is made by root, whom most exports squash.
+        let root = Context { identity: &Identity::new(0, 0, &[]), ..store };
+        handle = root
+            .lookup(&handle, name)
+            .or_else(|_| store.lookup(&handle, name))
+            .map_err(status)?
+            .handle;
     }
     request.enter(handle.export()).or(Err(Status::Access))?;
     if handle.kind() == Kind::Directory { Ok(handle) } else { Err(Status::NotDir) }

@@ -1,10 +1,14 @@
 //! Registration with the local rpcbind (RFC 1833), through which NFSv3 clients find our port.
 
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use wirefs_proto::mount::rpcbind::{
     self, Binding, Procedure, tcp_netid, universal_address, universal_port,
 };
@@ -17,11 +21,13 @@ use crate::config::Versions;
 /// Only here does rpcbind know who calls, and so let an ordinary user own an entry.
 const SOCKET: &str = "/run/rpcbind.sock";
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// How often an rpcbind that is not running is looked for.
+const RETRY_GAP: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 const REPLY_BYTES_LIMIT: usize = 1 << 20;
 const LAST_FRAGMENT: u32 = 1 << 31;
 const DUMP: u32 = 4;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Entry {
     program: u32,
     version: u32,
@@ -36,39 +42,88 @@ impl Entry {
     }
 }
 
-/// Our entries in rpcbind, which are removed when this is dropped.
-pub(crate) struct Registration(Vec<Entry>);
+/// Keeps our entries in rpcbind, and removes them when it is dropped.
+pub(crate) struct Registration(Option<(PipeWriter, JoinHandle<()>)>);
 
-/// Registers the TCP `listeners` if rpcbind runs and no other NFS server is registered there.
+/// Registers the TCP `listeners` whenever rpcbind starts, unless another NFS server is registered.
 pub(crate) fn register(listeners: &[SocketAddr], versions: Versions) -> Registration {
-    let mut registration = Registration(Vec::new());
-    match connect() {
-        Ok(mut stream) => {
-            if let Err(error) =
-                claim(&mut stream, entries(listeners, versions), &mut registration.0)
-            {
-                tracing::info!(
-                    "not registered with rpcbind: {error}; NFSv3 mounts need port= and mountport="
-                );
-            }
-        }
-        Err(error) => tracing::debug!("no rpcbind at {SOCKET}: {error}"),
+    Registration::start(SOCKET.into(), entries(listeners, versions))
+}
+
+impl Registration {
+    fn start(socket: PathBuf, wanted: Vec<Entry>) -> Self {
+        let mut registrar = Registrar { socket, wanted, held: Vec::new(), stream: None };
+        registrar.register();
+        let thread = io::pipe().and_then(|(stopped, stop)| {
+            let thread = std::thread::Builder::new().name("wirefs-rpcbind".into());
+            Ok((stop, thread.spawn(move || registrar.follow(&stopped))?))
+        });
+        Self(thread.inspect_err(|error| tracing::warn!("cannot follow rpcbind: {error}")).ok())
     }
-    registration
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if !self.0.is_empty()
-            && let Err(error) = connect().and_then(|mut stream| release(&mut stream, &self.0))
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+struct Registrar {
+    socket: PathBuf,
+    wanted: Vec<Entry>,
+    held: Vec<Entry>,
+    /// Kept open, since its end is the sign that rpcbind has stopped.
+    stream: Option<UnixStream>,
+}
+
+impl Registrar {
+    fn register(&mut self) {
+        let Ok(mut stream) = connect(&self.socket) else { return };
+        self.held.clear();
+        let claimed = claim(&mut stream, self.wanted.clone(), &mut self.held);
+        if let Err(error) = &claimed {
+            tracing::info!(
+                "not registered with rpcbind: {error}; NFSv3 mounts need port= and mountport="
+            );
+        }
+        // A refusal stands until rpcbind restarts. A connection that failed is tried again.
+        self.stream =
+            claimed.err().is_none_or(|it| it.kind() == io::ErrorKind::Other).then_some(stream);
+    }
+
+    fn follow(mut self, stopped: &PipeReader) {
+        loop {
+            let mut events = vec![PollFd::new(stopped, PollFlags::IN)];
+            events.extend(self.stream.iter().map(|stream| PollFd::new(stream, PollFlags::IN)));
+            let timeout = self.stream.is_none().then_some(&RETRY_GAP);
+            if retry_on_intr(|| poll(&mut events, timeout)).is_err()
+                || !events[0].revents().is_empty()
+            {
+                return;
+            }
+            if self.stream.take().is_none() {
+                self.register();
+            }
+        }
+    }
+}
+
+impl Drop for Registrar {
+    fn drop(&mut self) {
+        if !self.held.is_empty()
+            && let Err(error) =
+                connect(&self.socket).and_then(|mut it| release(&mut it, &self.held))
         {
             tracing::warn!("cannot remove our entries from rpcbind: {error}");
         }
     }
 }
 
-fn connect() -> io::Result<UnixStream> {
-    let stream = UnixStream::connect(SOCKET)?;
+fn connect(socket: &Path) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
     Ok(stream)
@@ -178,6 +233,40 @@ fn results<'a, T: Decode<'a>>(reply: &'a [u8]) -> io::Result<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Plays an rpcbind that knows nobody, and stops once it has been told of both programs.
+    fn run_rpcbind(socket: &std::os::unix::net::UnixListener) {
+        let (mut stream, _) = socket.accept().unwrap();
+        for procedure in [DUMP, Procedure::Set as u32, Procedure::Set as u32] {
+            let mut mark = [0; 4];
+            stream.read_exact(&mut mark).unwrap();
+            let mut call = vec![0; (u32::from_be_bytes(mark) & !LAST_FRAGMENT) as usize];
+            stream.read_exact(&mut call).unwrap();
+            assert_eq!(CallHeader::decode(&mut Decoder::new(&call)).unwrap().procedure, procedure);
+            let reply = [LAST_FRAGMENT | 28, 1, 1, 0, 0, 0, 0, u32::from(procedure != DUMP)];
+            stream.write_all(reply.map(u32::to_be_bytes).as_flattened()).unwrap();
+        }
+    }
+
+    #[test]
+    fn an_rpcbind_that_starts_late_or_again_is_told_of_us() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (path, versions) =
+            (scratch.path().join("socket"), Versions { v3: true, v4_1: false, v4_2: false });
+        let _registration = Registration::start(
+            path.clone(),
+            entries(&["127.0.0.1:2049".parse().unwrap()], versions),
+        );
+        let socket = std::os::unix::net::UnixListener::bind(path).unwrap();
+        rustix::net::sockopt::set_socket_timeout(
+            &socket,
+            rustix::net::sockopt::Timeout::Recv,
+            Some(Duration::from_secs(60)),
+        )
+        .unwrap();
+        run_rpcbind(&socket);
+        run_rpcbind(&socket);
+    }
 
     #[test]
     fn a_socket_for_both_families_is_registered_under_both() {

@@ -46,6 +46,7 @@ pub(crate) struct Progress {
     waiting_since: Option<Instant>,
     /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
     compound: crate::nfs4::Progress,
+    nfs3: crate::nfs3::Progress,
 }
 
 impl NfsService {
@@ -148,7 +149,7 @@ impl Service for NfsService {
             }
             (NFS_PROGRAM, nfs4::VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
             (NFS_PROGRAM, nfs3::VERSION, _) if v3 => {
-                self.nfs3.serve(&mut local.nfs3, &mut request, reply)
+                self.nfs3.serve(&mut local.nfs3, &mut request, reply, &mut progress.nfs3)
             }
             (mount::PROGRAM, mount::VERSION, _) if v3 => self.mount.serve(&mut request, reply),
             _ => Err(Unanswered::Refused(self.refusal(&header))),

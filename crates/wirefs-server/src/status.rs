@@ -1,8 +1,11 @@
 //! The status that each failure of a lower layer has in NFSv3 and in NFSv4.
 
+use std::time::{Duration, Instant};
+
 use wirefs_proto::nfs3::Status as V3;
 use wirefs_proto::nfs4::Status as V4;
 use wirefs_store::{Errno, Error, Kind};
+use wirefs_sys::sync::SharedMutex;
 
 use crate::access::Denied;
 
@@ -34,6 +37,10 @@ impl Statuses {
             Error::WouldBlock => return None,
             Error::Unavailable => LATER,
             Error::Stale => (V3::Stale, V4::Stale),
+            Error::ForeignHandle => {
+                note_foreign_handle();
+                (V3::Stale, V4::Stale)
+            }
             Error::BadHandle => (V3::BadHandle, V4::BadHandle),
             Error::NotSync => (V3::NotSync, V4::NotSame),
             Error::NotDirectory(_) => (V3::NotDir, V4::NotDir),
@@ -43,6 +50,18 @@ impl Statuses {
             Error::Os(errno) => of_errno(errno),
         };
         Some(Self { v3, v4 })
+    }
+}
+
+fn note_foreign_handle() {
+    static NOTED: SharedMutex<Option<Instant>> = SharedMutex::new(None);
+    let mut noted = NOTED.lock();
+    if noted.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+        *noted = Some(Instant::now());
+        drop(noted);
+        tracing::warn!(
+            "a client sent a file handle of another NFS server; it has to unmount and mount again"
+        );
     }
 }
 

@@ -106,6 +106,11 @@ impl Context<'_> {
         inspect::file_id(self, file)
     }
 
+    /// A folder's path from the export's root. Stale if it has been moved out.
+    pub fn path_within_export(&self, folder: &Handle) -> Result<std::path::PathBuf> {
+        crate::files::nested::path_within_export(&self.resolver(), opening::folder(self, folder)?)
+    }
+
     /// `None` at the export's root. Stale for a folder that was moved out of the export.
     pub fn parent(&self, folder: &Handle) -> Result<Option<Found>> {
         lookup::parent(self, folder)

@@ -24,6 +24,9 @@ pub enum Error {
     /// The file's ctime is not the one that the caller expects (RFC 1813 §3.3.2).
     #[error("the file has changed")]
     NotSync,
+    /// A handle of the kernel's server or of NFS-Ganesha, which a client has kept.
+    #[error("a file handle of another server")]
+    ForeignHandle,
     /// Not shaped like a handle of ours.
     #[error("not a wirefs file handle")]
     BadHandle,

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::value_parser;
+use futures_util::future::select_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use wirefs_server::config::{Client, ExportList, Options, Problem, Severity};
@@ -18,6 +19,11 @@ use super::{counted, systemd};
 
 const SYSTEM_NFS_CONF: &str = "/etc/nfs.conf";
 const MOUNT_COMMANDS_MAX: usize = 10;
+/// The kernel's own hard limit, which nobody chose, and the one that systemd gives.
+const UNTOUCHED_DESCRIPTOR_LIMIT: u64 = 4096;
+const SYSTEMD_DESCRIPTOR_LIMIT: u64 = 524_288;
+/// Longer than the loops take to give up on their calls.
+const STOP_PATIENCE: Duration = Duration::from_secs(13);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -108,12 +114,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         anyhow::bail!("{fatal}");
     }
     problems.iter().for_each(Problem::log);
-    for resource in [Resource::Nofile, Resource::Memlock] {
-        let maximum = getrlimit(resource).maximum;
-        // The server fits itself to whatever limits are left.
-        _ = setrlimit(resource, Rlimit { current: maximum, maximum });
-    }
-    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(serve(config))?;
+    raise_limits();
+    crate::log::stop_waiting();
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -165,13 +168,30 @@ fn check(config: &Config, mut problems: Vec<Problem>) -> anyhow::Result<ExitCode
     Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// The server fits itself to whatever limits are left.
+fn raise_limits() {
+    let raise = |resource, most| setrlimit(resource, Rlimit { current: most, maximum: most });
+    if getrlimit(Resource::Nofile).maximum == Some(UNTOUCHED_DESCRIPTOR_LIMIT) {
+        _ = raise(Resource::Nofile, Some(SYSTEMD_DESCRIPTOR_LIMIT));
+    }
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        _ = raise(resource, getrlimit(resource).maximum);
+    }
+}
+
+/// Ends at the next signal that would have ended the process, but for SIGHUP.
+fn stop_signals() -> std::io::Result<impl AsyncFnMut()> {
+    let numbers = wirefs_sys::signals::ending().into_iter().map(SignalKind::from_raw);
+    let mut signals = numbers
+        .filter(|it| *it != SignalKind::hangup())
+        .map(signal)
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(async move || _ = select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await)
+}
+
 async fn serve(config: Config) -> anyhow::Result<()> {
     // A signal that comes as soon as the port is open must find these in place.
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    // Under `ulimit -f`, a client's large write must fail and not end the server.
-    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+    let (mut hangup, mut stop) = (signal(SignalKind::hangup())?, stop_signals()?);
 
     let is_loopback_only = config.allow.is_empty() && !config.folders.is_empty();
     let is_rdma_off = config.rdma_port.is_none() && config.uses_system_exports();
@@ -186,18 +206,27 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     systemd::notify("READY=1");
     loop {
         tokio::select! {
-            _ = hangup.recv() => drop(server.reload()),
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            _ = hangup.recv() => server.reload_in_background(),
+            () = stop() => break,
         }
     }
     systemd::notify("STOPPING=1");
     tracing::info!("stopping, once the calls in progress are answered");
-    let stopped = tokio::task::spawn_blocking(|| drop(server));
-    tokio::select! {
-        stopped = stopped => Ok(stopped?),
-        _ = interrupt.recv() => std::process::exit(1),
-    }
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stopped =
+        tokio::time::timeout(STOP_PATIENCE, tokio::task::spawn_blocking(|| server.stop()));
+    let status = tokio::select! {
+        stopped = stopped => match stopped {
+            Ok(Ok(true)) => return Ok(()),
+            _ => 0,
+        },
+        _ = interrupt.recv() => 1,
+    };
+    tracing::warn!(
+        "stopping without waiting for every export; clients send again what was not committed"
+    );
+    crate::log::flush();
+    Server::exit(status)
 }
 
 fn announce(server: &Server) {
@@ -208,8 +237,7 @@ fn announce(server: &Server) {
     }
     let commands = server.mount_commands();
     for command in commands.iter().take(MOUNT_COMMANDS_MAX) {
-        // Serving goes on although nobody reads this.
-        _ = writeln!(std::io::stdout(), "{command}");
+        crate::log::print(command);
     }
     if let Some(more @ 1..) = commands.len().checked_sub(MOUNT_COMMANDS_MAX) {
         tracing::info!("`wirefs status` lists {}", counted(more, "more export"));

@@ -43,10 +43,15 @@ fn render(status: &Status) -> String {
     let clients = status.clients.iter().map(|client| {
         [
             client.id.clone(),
-            client.address.map_or("absent".to_owned(), |address| address.to_string()),
+            match client.address {
+                Some(address) if client.absent => format!("{address} (silent)"),
+                Some(address) => address.to_string(),
+                None => "absent".to_owned(),
+            },
             client.version.clone(),
             client.opens.to_string(),
             client.locks.len().to_string(),
+            client.delegations.to_string(),
             client.name.clone(),
         ]
     });
@@ -64,7 +69,11 @@ fn render(status: &Status) -> String {
     [
         summary,
         table(["EXPORT"], exports, "No exports"),
-        table(["CLIENT", "ADDRESS", "NFS", "OPEN", "LOCKS", "NAME"], clients, "No NFSv4 clients"),
+        table(
+            ["CLIENT", "ADDRESS", "NFS", "OPEN", "LOCKS", "DELEGATED", "NAME"],
+            clients,
+            "No NFSv4 clients",
+        ),
         table(["HOLDER", "LOCK", "BYTES", "FILE"], locks, "No locks"),
     ]
     .join("\n\n")

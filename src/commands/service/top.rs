@@ -131,8 +131,8 @@ fn summary(activity: &Activity) -> Vec<String> {
             load.rdma_connections, load.tcp_connections, load.credits
         ),
         format!(
-            "NFSv4        clients {}, slots {}, open files {}, locks {}",
-            load.clients, load.slots, load.opens, load.locks
+            "NFSv4        clients {}, slots {}, open files {}, locks {}, delegations {}",
+            load.clients, load.slots, load.opens, load.locks, load.delegations
         ),
         format!(
             "waiting      in queue {queue_share:.2}, on disk {disk_share:.2}, \

@@ -7,11 +7,14 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use wirefs_store::ExportId;
 
+use super::caller::{Claim, Grant, Peer};
 use super::directory::now;
-use super::{Claim, Grant, Peer, Table};
+use super::table::Table;
 
 /// Combinations of client, export and user that one thread remembers. Past this it starts afresh.
 const GRANTS_MAX: usize = 16_384;
+/// The same for pairs of a client and an export that it can see.
+const VISIBLE_MAX: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -38,8 +41,20 @@ pub(super) struct Decision {
     pub expires: Option<Duration>,
 }
 
+/// The exports that admit one client.
+pub(crate) struct Visible {
+    pub table: Arc<Table>,
+    /// In `table.exports()`, and so sorted by path.
+    pub positions: Vec<usize>,
+    /// False while a disk or the name service may yet add to them.
+    pub is_complete: bool,
+    pub(super) expires: Option<Duration>,
+}
+
 #[derive(Default)]
 pub(crate) struct AccessCache {
+    visible: FxHashMap<IpAddr, Arc<Visible>>,
+    visible_count: usize,
     pub(super) table: Arc<Table>,
     index: FxHashMap<Key, usize>,
     pub(super) decisions: Vec<Decision>,
@@ -56,6 +71,18 @@ impl AccessCache {
         let decision = &self.decisions[index];
         let is_fresh = decision.expires.is_none_or(|expires| expires > now());
         (is_fresh && decision.claimed_groups == groups).then_some(index)
+    }
+
+    pub(super) fn visible_to(&self, client: IpAddr) -> Option<Arc<Visible>> {
+        self.visible.get(&client).filter(|it| it.expires.is_none_or(|at| at > now())).cloned()
+    }
+
+    pub(super) fn keep_visible(&mut self, client: IpAddr, visible: Visible) -> Arc<Visible> {
+        if self.visible_count > VISIBLE_MAX || self.visible.len() > GRANTS_MAX {
+            (self.visible, self.visible_count) = Default::default();
+        }
+        self.visible_count += visible.positions.len();
+        self.visible.entry(client).insert_entry(Arc::new(visible)).get().clone()
     }
 
     pub(super) fn insert(&mut self, key: Key, decision: Decision) -> usize {

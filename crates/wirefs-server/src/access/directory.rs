@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use wirefs_sys::sync::SharedMutex;
 use wirefs_sys::{Patience, accounts};
 
-use super::Denied;
+use super::caller::Denied;
 
 /// Answers of one kind. Past this, the expired ones are forgotten, or else all.
 const ANSWERS_MAX: usize = 65_536;

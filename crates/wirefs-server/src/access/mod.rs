@@ -4,6 +4,7 @@
 //! A thread remembers its decisions until a reload, or until a look-up behind one expires.
 
 mod cache;
+mod caller;
 mod directory;
 mod refusals;
 mod rules;
@@ -12,103 +13,25 @@ mod table;
 mod tests;
 
 use std::ffi::OsStr;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use wirefs_proto::rpc::Credential;
-use wirefs_store::{Context, Export, ExportId, Identity};
+use wirefs_store::ExportId;
 use wirefs_sys::Patience;
 use wirefs_sys::sync::SharedMutex;
-use wirefs_transport::Transport;
 
-use crate::config::{Config, Entry, Place, escaped};
-use crate::watch::ExportSlot;
-pub(crate) use cache::AccessCache;
+use crate::config::{Config, Entry, Origin, escaped};
+pub(crate) use cache::{AccessCache, Visible};
 use cache::{Decision, Key};
+pub(crate) use caller::{Claim, Denied, Grant, Peer};
 use directory::{Directory, Inquiry};
 pub(crate) use directory::{Resolver, SystemResolver};
 use refusals::{Reason, Refusals};
 use rules::Admission;
 pub(crate) use table::{Exported, Table};
-
-const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Peer {
-    pub address: SocketAddr,
-    pub rdma: bool,
-}
-
-impl Peer {
-    /// No RDMA client has a privileged port, so all count as secure, as in the kernel server.
-    #[inline]
-    fn is_secure(self) -> bool {
-        self.rdma || self.address.port() < FIRST_UNPRIVILEGED_PORT
-    }
-}
-
-impl From<&wirefs_transport::server::Peer> for Peer {
-    #[inline]
-    fn from(peer: &wirefs_transport::server::Peer) -> Self {
-        Self { address: peer.address, rdma: peer.transport == Transport::Rdma }
-    }
-}
-
-/// Who a call says that it comes from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim<'a> {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: &'a [u32],
-}
-
-impl<'a> Claim<'a> {
-    /// `None` is the anonymous user.
-    #[inline]
-    pub fn of(credential: &'a Credential<'_>) -> Option<Self> {
-        match credential {
-            Credential::None => None,
-            Credential::Sys(sys) => Some(Self { uid: sys.uid, gid: sys.gid, groups: &sys.groups }),
-        }
-    }
-}
-
-/// What one user of one client may do in one export.
-pub(crate) struct Grant {
-    pub export: Arc<Export>,
-    pub identity: Identity,
-    pub writable: bool,
-    pub sync: bool,
-    pub crossmnt: bool,
-    pub meter: ExportSlot,
-}
-
-impl Grant {
-    #[inline]
-    pub fn context<'a>(
-        &'a self,
-        cache: &'a wirefs_store::Cache,
-        patience: Patience,
-    ) -> Context<'a> {
-        let Self { writable, sync, crossmnt, .. } = *self;
-        let options = wirefs_store::Options { writable, sync, crossmnt, ..Default::default() };
-        Context { cache, export: &self.export, identity: &self.identity, options, patience }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Denied {
-    /// The name service must be asked, which only a worker may do.
-    WouldBlock,
-    /// The export's disk, or the name service, may answer later.
-    Unavailable,
-    UnknownExport,
-    NotAllowed,
-    InsecurePort,
-}
 
 pub(crate) struct Access {
     generation: Generation,
@@ -185,6 +108,9 @@ impl Access {
         patience: Patience,
     ) -> Result<Decision, Denied> {
         let Some(exported) = table.get(export) else {
+            if table.is_pending(export) {
+                return Err(Denied::Unavailable);
+            }
             let explain = || "its handle is of a folder that is no longer exported".to_owned();
             self.refusals.note(peer.address.ip(), None, Reason::NotExported, explain);
             return Err(Denied::UnknownExport);
@@ -193,7 +119,7 @@ impl Access {
         let options = &self.entry(exported, peer, &mut inquiry)?.options;
         let identity = match claim {
             Some(claim) if self.manage_gids && !options.rights().all_squash => {
-                let groups = inquiry.groups(claim.uid)?.unwrap_or_default();
+                let groups = inquiry.groups(claim.uid)?.ok_or(Denied::Unavailable)?;
                 rules::squash(Some(Claim { groups: &groups, ..claim }), options)
             }
             _ => rules::squash(claim, options),
@@ -201,9 +127,14 @@ impl Access {
         let grant = Grant {
             export: exported.export.clone(),
             identity,
-            writable: options.rights().writable,
-            sync: options.sync,
-            crossmnt: options.crossmnt,
+            options: wirefs_store::Options {
+                writable: options.rights().writable,
+                sync: options.sync,
+                crossmnt: options.crossmnt,
+                subtree_check: options.subtree_check,
+                exclusive: options.exclusive,
+                delegates: options.delegates,
+            },
             meter: exported.slot,
         };
         let claimed_groups = claim.map(|claim| claim.groups.to_vec()).unwrap_or_default();
@@ -272,20 +203,31 @@ impl Access {
         Ok((exported.id, rest.as_os_str().as_bytes().to_vec()))
     }
 
-    /// The positions in `table.exports()` of those that admit `peer`, from whichever port.
+    /// The exports that admit `peer`, from whichever port.
     pub fn visible(
         &self,
-        table: &Table,
+        cache: &mut AccessCache,
         peer: Peer,
         patience: Patience,
-    ) -> Result<Vec<usize>, Denied> {
-        let mut visible = Vec::new();
+    ) -> Result<Arc<Visible>, Denied> {
+        let (table, address) = (self.table(cache).clone(), peer.address.ip());
+        if let Some(known) = cache.visible_to(address) {
+            return Ok(known);
+        }
+        let (mut inquiry, mut positions, mut is_complete) =
+            (self.directory.inquiry(patience), Vec::new(), true);
         for (index, exported) in table.exports().iter().enumerate() {
-            if self.admitted(exported, peer.address.ip(), patience)?.is_some() {
-                visible.push(index);
+            match rules::admit(&exported.entries, address, &mut inquiry)? {
+                Admission::Admitted(_) => positions.push(index),
+                Admission::Undecided(_) => is_complete = false,
+                _ => {}
             }
         }
-        Ok(visible)
+        is_complete &= !table.has_pending();
+        Ok(cache.keep_visible(
+            address,
+            Visible { table, positions, is_complete, expires: inquiry.expires },
+        ))
     }
 
     /// The export that is `fsid=0` for `peer`.
@@ -296,10 +238,9 @@ impl Access {
         patience: Patience,
     ) -> Result<Option<ExportId>, Denied> {
         let is_root = |entry: &Entry| entry.options.is_root();
-        for exported in self.table(cache).exports() {
-            if exported.entries.iter().any(is_root)
-                && self.admitted(exported, peer.address.ip(), patience)?.is_some_and(is_root)
-            {
+        let table = self.table(cache);
+        for exported in table.roots.iter().map(|&index| &table.exports()[index]) {
+            if self.admitted(exported, peer.address.ip(), patience)?.is_some_and(is_root) {
                 return Ok(Some(exported.id));
             }
         }
@@ -323,29 +264,31 @@ impl Access {
 fn explain(exported: &Exported, peer: Peer, admission: &Admission<'_>) -> String {
     let (path, address) = (escaped(&exported.path), peer.address.ip());
     match admission {
-        Admission::Admitted(Entry { place, .. }) => {
-            let remedy = match place {
-                Place::CommandLine => "`-o insecure`".to_owned(),
-                Place::Line(..) => format!("`insecure` at {place}"),
+        Admission::Admitted(Entry { origin, .. }) => {
+            let remedy = match origin {
+                Origin::CommandLine => "`-o insecure`".to_owned(),
+                Origin::Line(..) => format!("`insecure` at {origin}"),
             };
             let port = peer.address.port();
             format!("{path} takes calls from ports below 1024, not {port}; {remedy} would allow it")
         }
-        Admission::Unenforceable(Entry { place, options, .. }) => {
+        Admission::Unenforceable(Entry { origin, options, .. }) => {
             format!(
-                "its entry for {path} is at {place}, and {}",
+                "its entry for {path} is at {origin}, and {}",
                 options.refusal().unwrap_or_default()
             )
         }
-        Admission::Undecided(Entry { place, client, .. }) => {
-            format!("the name service cannot say now whether it is {client}, for {path} at {place}")
+        Admission::Undecided(Entry { origin, client, .. }) => {
+            format!(
+                "the name service cannot say now whether it is {client}, for {path} at {origin}"
+            )
         }
-        Admission::NoEntry => match &exported.entries[0].place {
-            Place::CommandLine => {
+        Admission::NoEntry => match &exported.entries[0].origin {
+            Origin::CommandLine => {
                 format!("{path} is not exported to it; `--allow {address}` would allow it")
             }
-            place => {
-                format!("{path} is not exported to it; `{address}(rw)` at {place} would allow it")
+            origin => {
+                format!("{path} is not exported to it; `{address}(rw)` at {origin} would allow it")
             }
         },
     }

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use wirefs_store::Identity;
 
+use super::caller::{Claim, Denied};
 use super::directory::Inquiry;
-use super::{Claim, Denied};
-use crate::config::{Client, ClientKind, Entry, Options};
+use crate::config::{Client, ClientKind, Entries, Entry, Options};
 
 pub(super) enum Admission<'a> {
     Admitted(&'a Entry),
@@ -19,12 +19,12 @@ pub(super) enum Admission<'a> {
 
 /// Picks among `entries`, which are in order of precedence.
 pub(super) fn admit<'a>(
-    entries: &'a [Entry],
+    entries: &'a Entries,
     address: IpAddr,
     inquiry: &mut Inquiry<'_>,
 ) -> Result<Admission<'a>, Denied> {
     let mut undecided: Vec<&Entry> = Vec::new();
-    for entry in entries {
+    for entry in entries.candidates(address) {
         match matches(&entry.client, address, inquiry)? {
             Some(false) => {}
             None => undecided.push(entry),

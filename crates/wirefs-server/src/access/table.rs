@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use wirefs_store::{Export, ExportId, Store};
+use wirefs_store::{Export, ExportId, SetupError, Store};
 
-use crate::config::{Entry, Folder, Problem};
+use crate::config::{Entries, Entry, Folder, NO_ANSWER, Problem, Readiness};
+use crate::patient::look_at;
 use crate::watch::{ExportSlot, Watch};
 
 /// One served path.
@@ -16,7 +17,7 @@ pub(crate) struct Exported {
     pub path: PathBuf,
     pub id: ExportId,
     pub export: Arc<Export>,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Arc<Entries>,
     pub(super) slot: ExportSlot,
 }
 
@@ -40,53 +41,120 @@ pub(crate) struct Table {
     exports: Vec<Exported>,
     listed: usize,
     by_id: FxHashMap<ExportId, usize>,
+    /// The positions of those that are `fsid=0` for somebody.
+    pub(super) roots: Vec<usize>,
+    /// The ids of the folders that are listed and cannot be served yet. Their handles are not stale.
+    pending: HashSet<ExportId>,
+}
+
+enum Attempt {
+    Opened(Export),
+    NotReady(Readiness),
+    Failed(SetupError),
+}
+
+/// Changes nothing, and gives up on a folder whose disk hangs.
+fn try_each(folders: Vec<(Folder, Option<String>)>, store: &Store) -> Vec<Attempt> {
+    let (jobs, store) =
+        (folders.into_iter().map(|job| (job.0.real_path.clone(), job)), store.clone());
+    let attempts = look_at(jobs.collect(), move |path, (folder, fsid)| match folder.readiness() {
+        Readiness::Ready { .. } => {
+            store.open_export(path, fsid.as_deref()).map_or_else(Attempt::Failed, Attempt::Opened)
+        }
+        other => Attempt::NotReady(other),
+    });
+    let silent = || Attempt::NotReady(Readiness::Unknown(NO_ANSWER.into()));
+    attempts.into_iter().map(|attempt| attempt.unwrap_or_else(silent)).collect()
 }
 
 impl Table {
-    /// Opens each folder that is ready, and adds to `problems` for each that cannot be opened.
+    #[cfg(test)]
     pub fn open(
         folders: &[Folder],
         store: &Store,
         watch: &Watch,
         problems: &mut Vec<Problem>,
     ) -> Self {
-        Self::default().extended(folders, store, watch, problems)
+        Self::default().revised(folders, store, watch, |_| true, problems)
     }
 
-    /// Like [`open`](Self::open), but a path in this table goes on serving the folder that it has.
-    pub fn extended(
+    /// Opens each folder that is ready, and adds to `problems` for each that cannot be opened.
+    ///
+    /// A path in this table goes on serving the folder that it has, unless it `reopens` and its disk
+    /// gives a clear answer.
+    pub fn revised(
         &self,
         folders: &[Folder],
         store: &Store,
         watch: &Watch,
+        reopens: impl Fn(&Path) -> bool,
         problems: &mut Vec<Problem>,
     ) -> Self {
-        let mut exports = Vec::new();
-        let mut fsids = HashSet::new();
-        for folder in folders {
-            // Two folders must never share an id, so a second user of an fsid goes by its path.
+        let mut taken = HashSet::new();
+        // Two folders must never share an id, so a second user of an fsid goes by its path.
+        let fsid_of = |folder: &Folder| {
             let fsid = folder.entries.iter().find_map(|entry| entry.options.fsid);
-            let fsid = fsid.filter(|&fsid| fsids.insert(fsid)).map(|fsid| fsid.to_string());
-            let opened = match self.holds(&folder.path) {
-                Some(exported) => Ok(exported.export.clone()),
-                None if folder.ready_device().is_none() => continue,
-                None => store.add_export(&folder.real_path, fsid.as_deref()),
+            fsid.filter(|&fsid| taken.insert(fsid)).map(|fsid| fsid.to_string())
+        };
+        let all: Vec<_> = folders.iter().cloned().zip(folders.iter().map(fsid_of)).collect();
+        let is_tried =
+            |folder: &Folder| self.holds(&folder.path).is_none() || reopens(&folder.path);
+        let tried = all.iter().filter(|(folder, _)| is_tried(folder)).cloned().collect();
+        let mut attempts = try_each(tried, store).into_iter();
+        let (mut exports, mut pending) = (Vec::new(), HashSet::new());
+        for (folder, fsid) in all {
+            let id = store.export_id(&folder.real_path, fsid.as_deref());
+            let old =
+                self.holds(&folder.path).filter(|old| old.id == id).map(|old| old.export.clone());
+            let export = match is_tried(&folder).then(|| attempts.next()).flatten() {
+                Some(Attempt::Opened(export)) => Some(store.adopt_export(export)),
+                None | Some(Attempt::NotReady(Readiness::Unknown(_))) => old,
+                Some(Attempt::NotReady(_)) => None,
+                Some(Attempt::Failed(error)) if error.is_lasting() => {
+                    problems.push(folder.not_served(error));
+                    None
+                }
+                Some(Attempt::Failed(error)) => {
+                    problems.extend(old.is_none().then(|| folder.not_answering(error)));
+                    old
+                }
             };
-            match opened {
-                Ok(export) => exports.push(Exported {
-                    path: folder.path.clone(),
-                    id: export.id(),
-                    export,
-                    entries: folder.entries.clone(),
-                    slot: watch.export_slot(&folder.path),
-                }),
-                Err(error) => problems.push(folder.not_served(error)),
-            }
+            let Some(export) = export else {
+                pending.insert(id);
+                continue;
+            };
+            let slot = watch.export_slot(&folder.path);
+            exports.push(Exported {
+                path: folder.path,
+                id: export.id(),
+                export,
+                entries: folder.entries,
+                slot,
+            });
         }
-        exports.sort_by_key(|exported| exported.served().next().is_none());
+        Self::index(exports, pending)
+    }
+
+    fn index(mut exports: Vec<Exported>, pending: HashSet<ExportId>) -> Self {
+        exports.sort_by_cached_key(|exported| exported.served().next().is_none());
         let listed = exports.partition_point(|exported| exported.served().next().is_some());
         let by_id = exports.iter().enumerate().map(|(index, it)| (it.id, index)).collect();
-        Self { generation: 0, exports, listed, by_id }
+        let is_root = |index: &usize| exports[*index].entries.iter().any(|it| it.options.is_root());
+        let roots = (0..listed).filter(is_root).collect();
+        Self { generation: 0, exports, listed, by_id, roots, pending }
+    }
+
+    pub fn can_open_any(folders: &[Folder], store: &Store) -> bool {
+        let attempts = try_each(folders.iter().map(|it| (it.clone(), None)).collect(), store);
+        attempts.iter().any(|attempt| matches!(attempt, Attempt::Opened(_)))
+    }
+
+    pub fn is_pending(&self, id: ExportId) -> bool {
+        self.pending.contains(&id)
+    }
+
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
     }
 
     /// Moves on every reload.
@@ -110,7 +178,10 @@ impl Table {
 
     /// Like [`at`](Self::at), but also finds an export that admits nobody.
     pub fn holds(&self, path: &Path) -> Option<&Exported> {
-        self.at(path).or_else(|| self.exports[self.listed..].iter().find(|it| it.path == path))
+        let unlisted = &self.exports[self.listed..];
+        self.at(path).or_else(|| {
+            Some(&unlisted[unlisted.binary_search_by(|it| it.path.as_path().cmp(path)).ok()?])
+        })
     }
 
     /// The exports of this table that `next` does not keep.

@@ -9,6 +9,10 @@ use wirefs_store::Store;
 use wirefs_sys::Patience::{Inline, MayWait};
 use wirefs_sys::costs::Costs;
 
+use std::net::SocketAddr;
+
+use wirefs_store::Identity;
+
 use super::*;
 use crate::config::ExportList;
 use crate::watch::Watch;
@@ -105,7 +109,7 @@ impl Site {
 
     fn writes(&mut self, peer: Peer, patience: Patience) -> Result<bool, Denied> {
         let id = self.id("/a");
-        Ok(self.access.check(&mut self.cache, peer, id, Some(USER), patience)?.writable)
+        Ok(self.access.check(&mut self.cache, peer, id, Some(USER), patience)?.options.writable)
     }
 
     fn identity(&mut self, claim: Option<Claim<'_>>) -> Identity {
@@ -238,9 +242,14 @@ fn a_path_leads_to_the_deepest_export_that_admits_the_client() {
     assert_eq!(find(99, "/a/b"), Err(Denied::NotAllowed));
     assert_eq!(find(1, "/ab"), Err(Denied::UnknownExport));
 
-    let table = site.access.current();
-    assert_eq!(site.access.visible(&table, peer(1), Inline), Ok(vec![0, 1]));
-    assert_eq!(site.access.visible(&table, peer(2), Inline), Ok(vec![0]));
+    assert_eq!(
+        site.access.visible(&mut site.cache, peer(1), MayWait).map(|it| it.positions.clone()),
+        Ok(vec![0, 1])
+    );
+    assert_eq!(
+        site.access.visible(&mut site.cache, peer(2), MayWait).map(|it| it.positions.clone()),
+        Ok(vec![0])
+    );
     assert_eq!(site.access.root(&mut site.cache, peer(1), Inline), Ok(Some(a)));
     assert_eq!(site.access.root(&mut site.cache, peer(2), Inline), Ok(None));
 }

@@ -52,16 +52,6 @@ impl Client {
             )
         })
     }
-
-    /// Whether every host that is `other` is also this, as far as is known without a look-up.
-    pub(super) fn covers(&self, other: &Self) -> bool {
-        match (&self.0, &other.0) {
-            (ClientKind::Anyone, _) => true,
-            (ClientKind::Network(network), ClientKind::Network(inner)) => network.contains(inner),
-            (ClientKind::Network(network), ClientKind::Address(inner)) => network.contains(inner),
-            _ => self == other,
-        }
-    }
 }
 
 impl FromStr for Client {

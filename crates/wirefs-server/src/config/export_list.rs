@@ -1,18 +1,18 @@
 //! Gathers entries from the command line and from files, and checks them against each other and
 //! against the disk.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
-use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
-
+use super::entries::Entries;
 use super::exports_file::{self, Entry};
-use super::problem::{Place, Problem, Severity};
+use super::folder::{Folder, Readiness, readiness_of};
+use super::problem::{Origin, Problem, Severity};
 use super::text::{drop_ins, escaped};
 use super::{Client, Config};
+use crate::patient::look_at;
 
 const SYSTEM_EXPORTS: &str = "/etc/exports";
 const SYSTEM_DROP_INS: &str = "/etc/exports.d";
@@ -25,20 +25,14 @@ pub struct ExportList {
     pub(crate) problems: Vec<Problem>,
 }
 
-/// One exported path, with all its entries.
-#[derive(Clone, Debug)]
-pub(crate) struct Folder {
-    /// Where clients see it.
-    pub path: PathBuf,
-    /// Where it is, which differs under nfs.conf's `rootdir`.
-    pub real_path: PathBuf,
-    /// In order of precedence. A refused entry stays, so that its clients match no wider one.
-    pub entries: Vec<Entry>,
-}
-
 impl ExportList {
     /// Reads the exports that `config` names. It looks up no host name and changes nothing.
     pub fn load(config: &Config) -> Self {
+        Self::reload(config, &[])
+    }
+
+    /// A path whose links cannot be followed now leads where it did among the `known` folders.
+    pub(crate) fn reload(config: &Config, known: &[Folder]) -> Self {
         let mut list = Self::default();
         let mut entries = list.command_line_entries(config);
         for file in list.files(config) {
@@ -47,9 +41,11 @@ impl ExportList {
                 Err(error) => list.unreadable(&file, &error),
             }
         }
-        list.gather(entries, config.root_folder.as_deref());
-        list.check_disk();
-        list.check_nesting();
+        list.gather(entries, config.root_folder.as_deref(), known);
+        let readiness = readiness_of(&list.folders);
+        let unready = list.folders.iter().zip(&readiness);
+        list.problems.extend(unready.filter_map(|(folder, readiness)| folder.problem(readiness)));
+        list.check_nesting(&readiness);
         list.check_state(&config.state);
         list
     }
@@ -63,12 +59,16 @@ impl ExportList {
         self.problems.iter().all(|problem| problem.severity < Severity::Fatal)
     }
 
+    pub(crate) fn is_well_formed(&self) -> bool {
+        self.problems.iter().all(|problem| problem.severity < Severity::Malformed)
+    }
+
     fn command_line_entries(&mut self, config: &Config) -> Vec<Entry> {
         let loopback = Client::loopback();
         let clients = if config.allow.is_empty() { &loopback[..] } else { &config.allow };
-        let place = Place::CommandLine;
+        let origin = Origin::CommandLine;
         self.problems
-            .extend(clients.iter().filter_map(Client::trap).map(|trap| place.warning(trap)));
+            .extend(clients.iter().filter_map(Client::trap).map(|trap| origin.warning(trap)));
         let mut entries = Vec::new();
         for folder in &config.folders {
             let path = std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
@@ -76,7 +76,8 @@ impl ExportList {
                 path: path.clone(),
                 client: client.clone(),
                 options: config.options.clone(),
-                place: Place::CommandLine,
+                origin: Origin::CommandLine,
+                is_client_known: true,
             }));
         }
         entries
@@ -102,30 +103,36 @@ impl ExportList {
 
     fn unreadable(&mut self, file: &Path, error: &std::io::Error) {
         let message = format!("cannot read the exports in {}: {error}", escaped(file));
-        self.problems.push(Place::CommandLine.fatal(message));
+        self.problems.push(Origin::CommandLine.fatal(message));
     }
 
-    pub(super) fn gather(&mut self, entries: Vec<Entry>, root: Option<&Path>) {
-        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
-        let root = real(root.unwrap_or(Path::new("/")).to_owned());
-        let mut folders = BTreeMap::new();
+    pub(super) fn gather(&mut self, entries: Vec<Entry>, root: Option<&Path>, known: &[Folder]) {
+        let root = root.unwrap_or(Path::new("/"));
+        let root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
+        let root_of = |entry: &Entry| {
+            if entry.origin == Origin::CommandLine { Path::new("/") } else { &root }
+        };
+        let written = |entry: &Entry| {
+            root_of(entry).join(entry.path.strip_prefix("/").unwrap_or(&entry.path))
+        };
+        let known = known
+            .iter()
+            .flat_map(|it| it.entries.iter().map(|entry| (written(entry), &it.real_path)));
+        let real_paths = follow_links(entries.iter().map(written).collect(), &known.collect());
+        let mut drafts = BTreeMap::new();
         for entry in entries {
-            let root = if entry.place == Place::CommandLine { Path::new("/") } else { &root };
-            let real_path = real(root.join(entry.path.strip_prefix("/").unwrap_or(&entry.path)));
-            let Ok(relative) = real_path.strip_prefix(root) else {
+            let real_path = &real_paths[&written(&entry)];
+            let Ok(relative) = real_path.strip_prefix(root_of(&entry)) else {
                 let message = format!("{} leads outside rootdir", escaped(&entry.path));
-                self.problems.push(entry.place.error(message));
+                self.problems.push(entry.origin.error(message));
                 continue;
             };
             let path: PathBuf = Path::new("/").join(relative).components().collect();
-            let folder =
-                folders.entry(path.clone()).or_insert(Folder { path, real_path, entries: vec![] });
-            folder.add(entry, &mut self.problems);
+            let new = || Draft { real_path: real_path.clone(), ..Draft::default() };
+            drafts.entry(path.clone()).or_insert_with(new).add(&path, entry, &mut self.problems);
         }
-        self.folders = folders.into_values().collect();
-        for folder in &mut self.folders {
-            folder.entries.sort_by_key(|entry| entry.client.rank());
-        }
+        let finish = |(path, draft): (PathBuf, Draft)| draft.finish(path, &mut self.problems);
+        self.folders = drafts.into_iter().filter_map(finish).collect();
         self.check_fsids();
     }
 
@@ -133,11 +140,11 @@ impl ExportList {
     fn check_fsids(&mut self) {
         let mut owners = HashMap::new();
         for folder in &self.folders {
-            for entry in &folder.entries {
+            for entry in folder.entries.iter() {
                 let Some(fsid) = entry.options.fsid else { continue };
                 let owner = *owners.entry((fsid, &entry.client)).or_insert(&folder.path);
                 if *owner != folder.path {
-                    self.problems.push(entry.place.warning(format!(
+                    self.problems.push(entry.origin.warning(format!(
                         "{} has fsid={fsid} too; the kernel server would confuse the two",
                         escaped(owner)
                     )));
@@ -146,43 +153,20 @@ impl ExportList {
         }
     }
 
-    fn check_disk(&mut self) {
-        for folder in &self.folders {
-            let place = &folder.entries[0].place;
-            let path = escaped(&folder.real_path);
-            if let Some(mount) = folder.awaited_mount() {
-                let mount = escaped(mount);
-                self.problems.push(place.warning(format!(
-                    "{path} is not served until a file system is mounted on {mount}"
-                )));
-                continue;
-            }
-            let cause = match std::fs::metadata(&folder.real_path) {
-                Ok(metadata) if metadata.is_dir() => continue,
-                Ok(_) => "it is not a folder; name the folder that holds it".to_owned(),
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    "there is no such folder; create it, or correct the path".to_owned()
-                }
-                Err(error) => error.to_string(),
-            };
-            self.problems.push(folder.not_served(format!("cannot serve {path}: {cause}")));
-        }
-    }
-
     /// Within one file system, a handle of the outer export reaches everything below it.
-    fn check_nesting(&mut self) {
-        let device = Folder::ready_device;
-        for inner in &self.folders {
+    fn check_nesting(&mut self, readiness: &[Readiness]) {
+        for (inner, state) in self.folders.iter().zip(readiness) {
             let at = |path| self.folders.binary_search_by(|it| it.path.as_path().cmp(path)).ok();
-            let outers = inner.path.ancestors().skip(1).filter_map(at).map(|at| &self.folders[at]);
-            for outer in outers.filter(|it| device(it).is_some() && device(it) == device(inner)) {
+            let is_same_device =
+                |at: &usize| matches!(state, Readiness::Ready { .. }) && readiness[*at] == *state;
+            for outer in inner.path.ancestors().skip(1).filter_map(at).filter(is_same_device) {
+                let outer = &self.folders[outer];
                 let is_bypassed = |strict: &&Entry| {
-                    let covers = |it: &&Entry| it.client.covers(&strict.client);
-                    let loose = outer.entries.iter().find(covers).map(|entry| &entry.options);
+                    let loose = outer.entries.covering(&strict.client).next().map(|it| &it.options);
                     loose.is_some_and(|it| it.refusal().is_none() && !it.is_within(&strict.options))
                 };
-                if let Some(Entry { client, place, .. }) = inner.entries.iter().find(is_bypassed) {
-                    self.problems.push(place.warning(format!(
+                if let Some(Entry { client, origin, .. }) = inner.entries.iter().find(is_bypassed) {
+                    self.problems.push(origin.warning(format!(
                         "{client} can reach {} through {}, and with the options of that export; \
                          only a file system of its own keeps a folder apart",
                         escaped(&inner.path),
@@ -197,7 +181,7 @@ impl ExportList {
         let existing = |path: &Path| Path::new(".").join(path).canonicalize().ok();
         let Some(state) = state.ancestors().find_map(existing) else { return };
         if let Some(folder) = self.folders.iter().find(|it| state.starts_with(&it.real_path)) {
-            self.problems.push(folder.entries[0].place.warning(format!(
+            self.problems.push(folder.entries[0].origin.warning(format!(
                 "{} holds the state folder, with the key that signs file handles; \
                  move that with --state",
                 escaped(&folder.real_path)
@@ -206,68 +190,86 @@ impl ExportList {
     }
 }
 
-impl Folder {
-    fn add(&mut self, entry: Entry, problems: &mut Vec<Problem>) {
-        let (path, client, place) = (escaped(&self.path), &entry.client, &entry.place);
-        if let Some(first) = self.entries.iter().find(|first| first.client == entry.client) {
-            if first.options != entry.options {
-                problems.push(place.error(format!(
-                    "this entry is ignored: {} already exports {path} to {client}",
-                    first.place
+fn follow_links(
+    paths: BTreeSet<PathBuf>,
+    known: &HashMap<PathBuf, &PathBuf>,
+) -> HashMap<PathBuf, PathBuf> {
+    let answers = look_at(paths.iter().map(|path| (path.clone(), ())).collect(), |path, ()| {
+        path.canonicalize()
+    });
+    let settle = |(path, answer): (PathBuf, Option<std::io::Result<PathBuf>>)| {
+        let real = answer
+            .and_then(Result::ok)
+            .unwrap_or_else(|| known.get(&path).map_or(&path, |it| it).clone());
+        (path, real)
+    };
+    paths.into_iter().zip(answers).map(settle).collect()
+}
+
+/// A folder whose entries are still being read.
+#[derive(Default)]
+struct Draft {
+    real_path: PathBuf,
+    entries: Entries,
+    /// Entries whose client could not be read.
+    nameless: Vec<Entry>,
+}
+
+impl Draft {
+    fn add(&mut self, path: &Path, entry: Entry, problems: &mut Vec<Problem>) {
+        if !entry.is_client_known {
+            return self.nameless.push(entry);
+        }
+        let (client, origin) = (&entry.client, &entry.origin);
+        if let Some(first) = self.entries.of(client) {
+            if first.options != entry.options && !entry.options.is_in_doubt {
+                problems.push(origin.error(format!(
+                    "this entry is ignored: {} already exports {} to {client}",
+                    first.origin,
+                    escaped(path)
                 )));
             }
             return;
         }
-        let shadows = |first: &&Entry| {
-            first.client.rank() == client.rank()
-                && first.client.covers(client)
-                && first.options != entry.options
-        };
-        if let Some(first) = self.entries.iter().find(shadows) {
-            problems.push(place.warning(format!(
+        let shadows =
+            |first: &&Entry| first.client.rank() == client.rank() && first.options != entry.options;
+        if let Some(first) = self.entries.covering(client).find(shadows) {
+            problems.push(origin.warning(format!(
                 "{client} never applies, because {} comes first and the first network that \
                  matches wins; list the narrower one first",
                 first.client
             )));
         }
-        if let Some(refusal) = entry.options.refusal() {
-            problems.push(place.error(format!("{path} is not served to {client}: {refusal}")));
+        if let Some(refusal) = entry.options.refusal().filter(|_| !entry.options.is_in_doubt) {
+            problems.push(
+                origin.error(format!("{} is not served to {client}: {refusal}", escaped(path))),
+            );
         }
         self.entries.push(entry);
     }
 
-    /// A folder that the user typed must be served; one in a file must not stop the others.
-    pub(crate) fn not_served(&self, message: impl fmt::Display) -> Problem {
-        let place = &self.entries[0].place;
-        let severity = if *place == Place::CommandLine { Severity::Fatal } else { Severity::Error };
-        place.problem(severity, message)
+    /// A client that could not be read may lie in any network, wildcard or netgroup of its folder.
+    /// Those that would give it more than it was meant to have are refused.
+    fn finish(mut self, path: PathBuf, problems: &mut Vec<Problem>) -> Option<Folder> {
+        self.nameless.dedup_by(|one, other| one.options == other.options);
+        self.entries.finish(|entry| {
+            let is_exceeded = |it: &&Entry| !entry.options.is_within(&it.options);
+            if entry.client.rank() > 0
+                && entry.options.refusal().is_none()
+                && let Some(nameless) = self.nameless.iter().find(is_exceeded)
+            {
+                entry.options.is_in_doubt = true;
+                problems.push(entry.origin.error(format!(
+                    "{} is not served to {}, which may take in the client at {} and give it more",
+                    escaped(&path),
+                    entry.client,
+                    nameless.origin
+                )));
+            }
+        });
+        let folder = Folder { path, real_path: self.real_path, entries: Arc::new(self.entries) };
+        (!folder.entries.is_empty()).then_some(folder)
     }
-
-    /// The folder's device, if it can be served now.
-    pub(crate) fn ready_device(&self) -> Option<u64> {
-        let metadata = self.real_path.metadata().ok()?;
-        let is_ready = metadata.is_dir() && self.awaited_mount().is_none();
-        is_ready.then(|| metadata.dev())
-    }
-
-    /// The path that a `mountpoint` option names, while nothing is mounted on it.
-    pub(crate) fn awaited_mount(&self) -> Option<&Path> {
-        self.entries
-            .iter()
-            .filter_map(|entry| entry.options.mountpoint.as_deref())
-            .map(|path| if path.as_os_str().is_empty() { &self.real_path } else { path })
-            .find(|path| !is_mount_point(path))
-    }
-}
-
-fn is_mount_point(path: &Path) -> bool {
-    let Ok(status) = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::empty()) else {
-        return false;
-    };
-    // A subvolume is no mount, but mountd counts any change of device as one.
-    let device = |path: &Path| path.metadata().map(|metadata| metadata.dev()).ok();
-    status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
-        || device(&path.join("..")).is_some_and(|parent| Some(parent) != device(path))
 }
 
 impl fmt::Display for ExportList {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::problem::{Place, Problem};
+use super::problem::{Origin, Problem};
 use super::text::{self, escaped};
 use super::{Client, Options};
 
@@ -15,34 +15,42 @@ pub(crate) struct Entry {
     pub path: PathBuf,
     pub client: Client,
     pub options: Options,
-    pub place: Place,
+    pub origin: Origin,
+    /// False for a client that could not be read, and so could be any host.
+    pub is_client_known: bool,
 }
 
 struct Word {
     bytes: Vec<u8>,
-    place: Place,
+    origin: Origin,
 }
 
 /// Reads the entries of one file. `file` only names it in problems.
+///
+/// An entry with a mistake is kept as a refusal, so that its clients do not fall to a wider one.
 pub(super) fn parse(file: &Path, text: &[u8], problems: &mut Vec<Problem>) -> Vec<Entry> {
     let file: Arc<Path> = file.into();
     let lines = text::lines(text).unwrap_or_else(|message| {
-        problems.push(Place::Line(file.clone(), 1).fatal(message));
+        problems.push(Origin::Line(file.clone(), 1).fatal(message));
         Vec::new()
     });
     let mut entries = Vec::new();
     let mut words = Vec::new();
-    let mut blank_cr_line: Option<Place> = None;
-    let mut warned_of_blank = false;
+    let mut blank_cr_line: Option<Origin> = None;
+    let (mut warned_of_blank, mut is_in_doubt, mut path) = (false, false, None);
     for line in &lines {
-        let place = Place::Line(file.clone(), line.number);
-        let continued = split(line.text, &place, &mut words).unwrap_or_else(|problem| {
+        let origin = Origin::Line(file.clone(), line.number);
+        let known_words = words.len();
+        let continued = split(line.text, &origin, &mut words).unwrap_or_else(|problem| {
             problems.push(problem);
-            words.clear();
-            false
+            is_in_doubt = true;
+            words.truncate(known_words);
+            let unquoted: Vec<u8> =
+                line.text.iter().copied().filter(|&byte| byte != b'"').collect();
+            split(&unquoted, &origin, &mut words).unwrap_or(false)
         });
         if line.ends_in_cr && line.text.trim_ascii().is_empty() {
-            blank_cr_line.get_or_insert(place.clone());
+            blank_cr_line.get_or_insert(origin.clone());
         }
         if let Some(blank) =
             blank_cr_line.as_ref().filter(|_| !words.is_empty() && !warned_of_blank)
@@ -53,23 +61,23 @@ pub(super) fn parse(file: &Path, text: &[u8], problems: &mut Vec<Problem>) -> Ve
             ));
         }
         if continued && (line.ends_in_cr || !line.text.ends_with(b"\\")) {
-            problems.push(place.warning(
+            problems.push(origin.warning(
                 "exportfs would not continue this line, since CR or a space follows the \
                  backslash; wirefs does",
             ));
         }
         if !continued || line.number == lines.len() {
-            if let Err(problem) = parse_entries(&words, &mut entries, problems) {
-                problems.push(problem);
-            }
+            let (entries, path) = (&mut entries, &mut path);
+            Statement { path, defaults: None, is_in_doubt, entries, problems }.read(&words);
             words.clear();
+            is_in_doubt = false;
         }
     }
     entries
 }
 
 /// Adds the words of one line, and says whether the next line continues it.
-fn split(line: &[u8], place: &Place, words: &mut Vec<Word>) -> Result<bool, Problem> {
+fn split(line: &[u8], origin: &Origin, words: &mut Vec<Word>) -> Result<bool, Problem> {
     let mut rest = line.trim_ascii();
     loop {
         rest = rest.trim_ascii_start();
@@ -82,7 +90,7 @@ fn split(line: &[u8], place: &Place, words: &mut Vec<Word>) -> Result<bool, Prob
         let mut quoted = false;
         loop {
             rest = match rest {
-                [] if quoted => return Err(place.fatal("a quotation mark is not closed")),
+                [] if quoted => return Err(origin.malformed("a quotation mark is not closed")),
                 [] => break,
                 [b'\\'] if !quoted => break,
                 [space, ..] if space.is_ascii_whitespace() && !quoted => break,
@@ -100,103 +108,160 @@ fn split(line: &[u8], place: &Place, words: &mut Vec<Word>) -> Result<bool, Prob
                 }
             };
         }
-        words.push(Word { bytes, place: place.clone() });
+        words.push(Word { bytes, origin: origin.clone() });
     }
 }
 
-/// Reads `PATH [-OPTIONS] CLIENT(OPTIONS)...`.
-fn parse_entries(
-    words: &[Word],
-    entries: &mut Vec<Entry>,
-    problems: &mut Vec<Problem>,
-) -> Result<(), Problem> {
-    let Some((first, words)) = words.split_first() else { return Ok(()) };
-    let path = Path::new(OsStr::from_bytes(&first.bytes));
-    if !path.is_absolute() {
-        return Err(first.place.fatal(format!(
-            "expected a path that starts with /, not `{}`; to continue an entry, \
-             end the line directly above with a backslash",
-            escaped(path)
-        )));
+/// `PATH [-OPTIONS] CLIENT(OPTIONS)...`
+struct Statement<'a> {
+    /// Starts as that of the statement before, which a line without one may mean to continue.
+    path: &'a mut Option<PathBuf>,
+    defaults: Option<Options>,
+    /// Whether a mistake so far bears on all entries that follow.
+    is_in_doubt: bool,
+    entries: &'a mut Vec<Entry>,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Statement<'_> {
+    fn read(mut self, words: &[Word]) {
+        let Some(first) = words.first() else { return };
+        if !first.bytes.starts_with(b"/") {
+            self.doubt(
+                &first.origin,
+                format!(
+                    "expected a path that starts with /, not `{}`; to continue an entry, \
+                 end the line directly above with a backslash",
+                    escaped(Path::new(OsStr::from_bytes(&first.bytes)))
+                ),
+            );
+            // A relative path, whose clients have nothing to do with the line above.
+            if !first.bytes.contains(&b'(') && words.len() > 1 {
+                *self.path = None;
+            }
+        }
+        let (mut awaits_client, mut rest) = (Some(&first.origin), words.iter().peekable());
+        while let Some(whole @ Word { bytes, origin }) = rest.next() {
+            let mut word = String::from_utf8_lossy(bytes).into_owned();
+            if bytes.starts_with(b"/") {
+                if !std::ptr::eq(whole, first) {
+                    self.doubt(origin, format!(
+                        "expected a client, not the path {word:?}; is there a stray backslash before it?"
+                    ));
+                }
+                *self.path = Some(Path::new(OsStr::from_bytes(bytes)).components().collect());
+            } else if let Some(list) = word.strip_prefix('-') {
+                let mut defaults = self.defaults.take().unwrap_or_else(Options::of_kernel);
+                self.apply(&mut defaults, list, origin);
+                (self.defaults, awaits_client) = (Some(defaults), Some(origin));
+            } else {
+                while word.contains('(')
+                    && !word.contains(')')
+                    && let Some(more) = rest.next_if(|it| !it.bytes.contains(&b'('))
+                {
+                    word = format!("{word} {}", String::from_utf8_lossy(&more.bytes));
+                }
+                self.read_entry(&word, origin);
+                awaits_client = None;
+            }
+        }
+        if let Some((origin, path)) =
+            awaits_client.zip(self.path.as_deref()).filter(|_| !self.is_in_doubt)
+        {
+            self.problems.push(origin.warning(format!(
+                "no client follows, so every host may mount {}; write * if that is meant",
+                escaped(path)
+            )));
+            let options = self.defaults.take().unwrap_or_else(Options::of_kernel);
+            self.add(Some(Client::ANYONE), options, origin);
+        }
     }
-    let path: PathBuf = path.components().collect();
-    let mut defaults = None;
-    let mut awaits_client = Some(&first.place);
-    for Word { bytes, place } in words {
-        let word = str::from_utf8(bytes)
-            .map_err(|_| place.fatal(format!("`{}` is not UTF-8", bytes.escape_ascii())))?;
-        if let Some(list) = word.strip_prefix('-') {
-            apply(defaults.get_or_insert_with(Options::of_kernel), list, place, problems)?;
-            awaits_client = Some(place);
-            continue;
-        }
-        awaits_client = None;
-        let (name, list) = split_options(word).map_err(|message| place.fatal(message))?;
+
+    fn doubt(&mut self, origin: &Origin, message: String) {
+        self.problems.push(origin.malformed(message));
+        self.is_in_doubt = true;
+    }
+
+    fn read_entry(&mut self, word: &str, origin: &Origin) {
+        let (name, list) =
+            word.split_once('(').map_or((word, None), |(name, list)| (name, Some(list)));
         if name.starts_with("gss/") {
-            problems.push(place.error(format!("{name:?} is not served: wirefs has no Kerberos")));
-            continue;
+            let message = format!("{name:?} is not served: wirefs has no Kerberos");
+            return self.problems.push(origin.error(message));
         }
-        let client = parse_client(name, word, place, problems)?;
-        let mut options = defaults.clone().unwrap_or_else(Options::of_kernel);
-        match list {
-            Some(list) => apply(&mut options, list, place, problems)?,
-            None if defaults.is_some() => {}
-            None => problems.push(place.warning(format!(
-                "{client} has no options, so it gets the defaults: ro,sync,root_squash"
+        let mut options = self.defaults.clone().unwrap_or_else(Options::of_kernel);
+        let (list, after) = list.map_or((None, ""), |list| match list.split_once(')') {
+            Some((list, after)) => (Some(list), after),
+            None => (Some(list), " "),
+        });
+        let mistake = match list {
+            _ if after == " " || list.is_some_and(|list| list.contains(' ')) => Some(format!(
+                "{word:?} lacks its `)`, or is cut short; an option list holds no spaces"
+            )),
+            _ if !after.is_empty() => Some(format!("in {word:?}, a space must follow the `)`")),
+            _ => None,
+        };
+        match (mistake, list) {
+            (Some(mistake), _) => {
+                self.problems.push(origin.malformed(mistake));
+                options.is_in_doubt = true;
+            }
+            (None, Some(list)) => self.apply(&mut options, list, origin),
+            (None, None) if self.defaults.is_some() || self.is_in_doubt => {}
+            (None, None) => self.problems.push(origin.warning(format!(
+                "{name} has no options, so it gets the defaults: ro,sync,root_squash"
             ))),
         }
-        entries.push(Entry { path: path.clone(), client, options, place: place.clone() });
+        self.read_client(name, word, options, origin);
+        // Those whom a missing space has joined to this entry.
+        for joined in after.split(')').filter_map(|it| it.trim_start_matches(',').split_once('(')) {
+            self.refuse(joined.0, Options::of_kernel(), origin);
+        }
     }
-    if let Some(place) = awaits_client {
-        problems.push(place.warning(format!(
-            "no client follows, so every host may mount {}; write * if that is meant",
-            escaped(&path)
-        )));
-        let options = defaults.unwrap_or_else(Options::of_kernel);
-        entries.push(Entry { path, client: Client::ANYONE, options, place: place.clone() });
-    }
-    Ok(())
-}
 
-fn split_options(word: &str) -> Result<(&str, Option<&str>), String> {
-    let Some((name, rest)) = word.split_once('(') else { return Ok((word, None)) };
-    match rest.split_once(')') {
-        Some((list, "")) => Ok((name, Some(list))),
-        Some(_) => Err(format!("in {word:?}, a space must follow the `)`")),
-        None => Err(format!("{word:?} lacks its `)`; an option list holds no spaces")),
+    fn read_client(&mut self, name: &str, word: &str, options: Options, origin: &Origin) {
+        if name.is_empty() {
+            self.problems.push(origin.warning(format!(
+                "{word:?} names no client, so it applies to every host; \
+                 remove the space before it, or write * there"
+            )));
+            return self.add(Some(Client::ANYONE), options, origin);
+        }
+        match name.parse::<Client>() {
+            Ok(client) => {
+                self.problems.extend(client.trap().map(|trap| origin.warning(trap)));
+                self.add(Some(client), options, origin);
+            }
+            Err(message) => {
+                self.problems.push(origin.malformed(message));
+                self.refuse(name, options, origin);
+            }
+        }
     }
-}
 
-fn parse_client(
-    name: &str,
-    word: &str,
-    place: &Place,
-    problems: &mut Vec<Problem>,
-) -> Result<Client, Problem> {
-    if name.is_empty() {
-        problems.push(place.warning(format!(
-            "{word:?} names no client, so it applies to every host; \
-             remove the space before it, or write * there"
-        )));
-        return Ok(Client::ANYONE);
+    /// Refuses the hosts that can be made out in a name with a mistake.
+    fn refuse(&mut self, name: &str, mut options: Options, origin: &Origin) {
+        for part in name.split(',').filter(|part| !part.is_empty()) {
+            let client = part.trim_matches(['[', ']']).parse().ok();
+            options.is_in_doubt = client.is_some();
+            self.add(client, options.clone(), origin);
+        }
     }
-    if name.starts_with('/') {
-        return Err(place.fatal(format!(
-            "expected a client, not the path {name:?}; is there a stray backslash before it?"
-        )));
-    }
-    let client: Client = name.parse().map_err(|message| place.fatal(message))?;
-    problems.extend(client.trap().map(|trap| place.warning(trap)));
-    Ok(client)
-}
 
-fn apply(
-    options: &mut Options,
-    list: &str,
-    place: &Place,
-    problems: &mut Vec<Problem>,
-) -> Result<(), Problem> {
-    let warnings = options.apply(list).map_err(|message| place.fatal(message))?;
-    problems.extend(warnings.iter().map(|warning| place.warning(warning)));
-    Ok(())
+    fn apply(&mut self, options: &mut Options, list: &str, origin: &Origin) {
+        match options.apply(list) {
+            Ok(warnings) => self.problems.extend(warnings.iter().map(|it| origin.warning(it))),
+            Err(message) => {
+                self.problems.push(origin.malformed(message));
+                options.is_in_doubt = true;
+            }
+        }
+    }
+
+    fn add(&mut self, client: Option<Client>, mut options: Options, origin: &Origin) {
+        let Some(path) = self.path.clone() else { return };
+        options.is_in_doubt |= self.is_in_doubt;
+        let (is_client_known, client) = (client.is_some(), client.unwrap_or(Client::ANYONE));
+        self.entries.push(Entry { path, client, options, origin: origin.clone(), is_client_known });
+    }
 }

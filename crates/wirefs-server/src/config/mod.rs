@@ -1,8 +1,10 @@
 //! What to serve and how: the settings, and readers for exports(5) and nfs.conf(5).
 
 mod client;
+mod entries;
 mod export_list;
 mod exports_file;
+mod folder;
 mod nfs_conf;
 mod nfs_conf_file;
 mod options;
@@ -18,11 +20,12 @@ use std::time::Duration;
 
 pub use client::Client;
 pub(crate) use client::ClientKind;
+pub(crate) use entries::Entries;
 pub use export_list::ExportList;
-pub(crate) use export_list::Folder;
 pub(crate) use exports_file::Entry;
+pub(crate) use folder::{Folder, NO_ANSWER, Readiness};
 pub use options::Options;
-pub(crate) use problem::Place;
+pub(crate) use problem::Origin;
 pub use problem::{Problem, Severity};
 pub(crate) use text::escaped;
 
@@ -145,8 +148,8 @@ impl Config {
             "RDMA calls count as `secure`, so any user of an allowed host can claim any uid".into()
         }));
         notes.push(
-            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0, UDP, Kerberos, \
-             delegations or editing of ACLs"
+            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0, UDP, Kerberos \
+             or editing of ACLs"
                 .into(),
         );
         notes

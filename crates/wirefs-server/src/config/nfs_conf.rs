@@ -1,12 +1,12 @@
 //! What the settings of nfs.conf(5) mean to wirefs.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::nfs_conf_file::{Surroundings, Values};
-use super::problem::{Place, Problem};
+use super::problem::{Origin, Problem};
 use super::text::{drop_ins, escaped};
 use super::{Config, NFS_PORT, RDMA_PORT};
 
@@ -40,7 +40,7 @@ impl Config {
             variable: &|name| std::env::var(name).ok(),
         });
         let unreadable = |file: &Path, error| {
-            Place::CommandLine.fatal(format!("cannot read {}: {error}", escaped(file)))
+            Origin::CommandLine.fatal(format!("cannot read {}: {error}", escaped(file)))
         };
         let mut folder = file.as_os_str().to_owned();
         folder.push(".d");
@@ -69,10 +69,11 @@ impl Config {
         self.versions.v4_1 = flag(values, "nfsd", "vers4.1").unwrap_or(true) && v4;
         self.versions.v4_2 = flag(values, "nfsd", "vers4.2").unwrap_or(true) && v4;
         if !(self.versions.v3 || self.versions.v4_1 || self.versions.v4_2) {
-            let place = values.get("nfsd", "vers3").map_or(Place::CommandLine, |(_, place)| place);
+            let origin =
+                values.get("nfsd", "vers3").map_or(Origin::CommandLine, |(_, origin)| origin);
             values
                 .problems
-                .push(place.fatal("no version is left: turn on vers3, vers4.1 or vers4.2"));
+                .push(origin.fatal("no version is left: turn on vers3, vers4.1 or vers4.2"));
         }
 
         // A kernel thread waits for the disk and a loop does not, so more loops than cores only cost.
@@ -85,10 +86,15 @@ impl Config {
         self.grace_time = seconds(values, "nfsd", "grace-time").unwrap_or(self.grace_time);
         for section in ["exportd", "mountd"] {
             self.manage_gids |= flag(values, section, "manage-gids").unwrap_or(false);
+            // In doubt, the groups that a client claims are not believed.
+            self.manage_gids |= values.mistake_in(section, "manage-gids").is_some();
             self.lookup_lifetime = seconds(values, section, "ttl").unwrap_or(self.lookup_lifetime);
         }
         let absolute = |text: &str| text.starts_with('/').then(|| PathBuf::from(text));
         self.root_folder = setting(values, "exports", "rootdir", "an absolute path", absolute);
+        if let Some(origin) = values.mistake_in("exports", "rootdir") {
+            values.problems.push(origin.fatal("without `rootdir`, other folders would be served"));
+        }
         warn_of_unused(values);
     }
 
@@ -105,6 +111,14 @@ impl Config {
         };
         if let Some(listen) = setting(values, "nfsd", "host", "addresses or known hosts", hosts) {
             self.listen = listen;
+        } else if let Some(origin) = values.mistake_in("nfsd", "host") {
+            // The default, every address, is what this setting is there to prevent.
+            let list = values.get("nfsd", "host").map(|(list, _)| list).unwrap_or_default();
+            self.listen = list.split(',').filter_map(hosts).flatten().collect();
+            if self.listen.is_empty() {
+                self.listen.push(Ipv4Addr::LOCALHOST.into());
+                values.problems.push(origin.warning("so only this host can connect"));
+            }
         }
         let nfs_port = setting(values, "nfsd", "port", "a port", port).filter(|&port| port != 0);
         self.port = nfs_port.unwrap_or(NFS_PORT);
@@ -137,16 +151,16 @@ fn warn_of_unused(values: &mut Values<'_>) {
     }
     warn(values, "mountd", "ha-callout", "wirefs runs no programs");
     warn(values, "nfsd", "scope", "the server's scope is kept in its state folder");
-    for (key, place) in values.keys("nfsd") {
+    for (key, origin) in values.keys("nfsd") {
         if !NFSD_KEYS.contains(&key.as_str()) {
-            values.problems.push(place.warning(format!("unknown setting {key:?} is ignored")));
+            values.problems.push(origin.warning(format!("unknown setting {key:?} is ignored")));
         }
     }
 }
 
 fn warn(values: &mut Values<'_>, section: &str, key: &str, why: &str) {
-    if let Some((_, place)) = values.get(section, key) {
-        values.problems.push(place.warning(format!("`{key}` is ignored: {why}")));
+    if let Some((_, origin)) = values.get(section, key) {
+        values.problems.push(origin.warning(format!("`{key}` is ignored: {why}")));
     }
 }
 
@@ -157,10 +171,11 @@ fn setting<T>(
     expected: &str,
     parse: impl Fn(&str) -> Option<T>,
 ) -> Option<T> {
-    let (text, place) = values.get(section, key)?;
+    let (text, origin) = values.get(section, key)?;
     let value = parse(&text);
     if value.is_none() {
-        values.problems.push(place.fatal(format!("`{key}` takes {expected}, not {text:?}")));
+        values.problems.push(origin.malformed(format!("`{key}` takes {expected}, not {text:?}")));
+        values.malformed.insert((section.to_owned(), key.to_owned()), origin);
     }
     value
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::problem::{Place, Problem};
+use super::problem::{Origin, Problem};
 use super::text;
 
 /// How many files one configuration may include. It also ends a file that includes itself.
@@ -20,14 +20,22 @@ pub(super) struct Surroundings<'a> {
 /// The last value given to each key, by lower-case section and key.
 pub(super) struct Values<'a> {
     surroundings: Surroundings<'a>,
-    values: BTreeMap<(String, String), (String, Place)>,
+    values: BTreeMap<(String, String), (String, Origin)>,
+    /// The settings that could not be read.
+    pub malformed: BTreeMap<(String, String), Origin>,
     includes: usize,
     pub problems: Vec<Problem>,
 }
 
 impl<'a> Values<'a> {
     pub fn new(surroundings: Surroundings<'a>) -> Self {
-        Self { surroundings, values: BTreeMap::new(), includes: 0, problems: Vec::new() }
+        Self {
+            surroundings,
+            values: BTreeMap::new(),
+            malformed: BTreeMap::new(),
+            includes: 0,
+            problems: Vec::new(),
+        }
     }
 
     /// Reads one file, starting in `section`.
@@ -43,9 +51,12 @@ impl<'a> Values<'a> {
                 statement.pop();
                 continue;
             }
-            let place = Place::Line(file.clone(), line.number);
-            if let Err(message) = self.statement(&statement, &mut section, &file, &place) {
-                self.problems.push(place.fatal(message));
+            let origin = Origin::Line(file.clone(), line.number);
+            if let Err(message) = self.statement(&statement, &mut section, &file, &origin) {
+                self.problems.push(origin.malformed(message));
+                let key = statement.split(['=', ' ', '\t', ':']).next().unwrap_or_default();
+                let setting = (section.clone().unwrap_or_default(), key.to_ascii_lowercase());
+                self.malformed.insert(setting, origin);
             }
             statement.clear();
         }
@@ -57,15 +68,18 @@ impl<'a> Values<'a> {
         line: &str,
         section: &mut Option<String>,
         file: &Path,
-        place: &Place,
+        origin: &Origin,
     ) -> Result<(), String> {
         if line.is_empty() || line.starts_with(['#', ';']) {
             return Ok(());
         }
         if let Some(rest) = line.strip_prefix('[') {
-            let (name, _) = rest.split_once(']').ok_or("this section name lacks its `]`")?;
-            *section = Some(name.trim().to_ascii_lowercase());
-            return Ok(());
+            *section = rest.split(']').next().map(|name| name.trim().to_ascii_lowercase());
+            return if rest.contains(']') {
+                Ok(())
+            } else {
+                Err("this section name lacks its `]`".into())
+            };
         }
         let (key, value) = line
             .split_once('=')
@@ -73,13 +87,13 @@ impl<'a> Values<'a> {
         let (key, value) = (key.trim().to_ascii_lowercase(), unquote(value.trim())?);
         match section {
             _ if value.is_empty() => {}
-            _ if key == "include" => self.include(value, section.as_deref(), file, place)?,
+            _ if key == "include" => self.include(value, section.as_deref(), file, origin)?,
             Some(section) => {
-                self.values.insert((section.clone(), key), (value.to_owned(), place.clone()));
+                self.values.insert((section.clone(), key), (value.to_owned(), origin.clone()));
             }
-            None => self
-                .problems
-                .push(place.warning(format!("{key:?} is ignored: it stands before any [section]"))),
+            None => self.problems.push(
+                origin.warning(format!("{key:?} is ignored: it stands before any [section]")),
+            ),
         }
         Ok(())
     }
@@ -89,7 +103,7 @@ impl<'a> Values<'a> {
         name: &str,
         section: Option<&str>,
         from: &Path,
-        place: &Place,
+        origin: &Origin,
     ) -> Result<(), String> {
         self.includes += 1;
         if self.includes > INCLUDES_MAX {
@@ -100,32 +114,35 @@ impl<'a> Values<'a> {
         let Err(error) = self.read(&file, section) else { return Ok(()) };
         let message = format!("cannot include {}: {error}", text::escaped(&file));
         if error.kind() != io::ErrorKind::NotFound {
-            return Err(message);
-        }
-        if optional.is_none() {
-            self.problems.push(place.warning(message));
+            self.problems.push(origin.fatal(message));
+        } else if optional.is_none() {
+            self.problems.push(origin.warning(message));
         }
         Ok(())
     }
 
     /// A value, with `$name` replaced. The process's environment beats `[environment]`.
-    pub fn get(&mut self, section: &str, key: &str) -> Option<(String, Place)> {
-        let (value, place) = self.values.get(&(section.to_owned(), key.to_owned()))?.clone();
-        let Some(name) = value.strip_prefix('$') else { return Some((value, place)) };
+    pub fn get(&mut self, section: &str, key: &str) -> Option<(String, Origin)> {
+        let (value, origin) = self.values.get(&(section.to_owned(), key.to_owned()))?.clone();
+        let Some(name) = value.strip_prefix('$') else { return Some((value, origin)) };
         let in_file = self.values.get(&("environment".to_owned(), name.to_ascii_lowercase()));
         let found = (self.surroundings.variable)(name)
             .filter(|value| !value.is_empty())
             .or_else(|| in_file.map(|(value, _)| value.clone()));
         if found.is_none() {
             self.problems
-                .push(place.warning(format!("{value:?} is not set, so `{key}` is ignored")));
+                .push(origin.warning(format!("{value:?} is not set, so `{key}` is ignored")));
         }
-        Some((found?, place))
+        Some((found?, origin))
     }
 
-    pub fn keys(&self, section: &str) -> Vec<(String, Place)> {
+    pub fn mistake_in(&self, section: &str, key: &str) -> Option<Origin> {
+        self.malformed.get(&(section.to_owned(), key.to_owned())).cloned()
+    }
+
+    pub fn keys(&self, section: &str) -> Vec<(String, Origin)> {
         let in_section = self.values.iter().filter(|((name, _), _)| name == section);
-        in_section.map(|((_, key), (_, place))| (key.clone(), place.clone())).collect()
+        in_section.map(|((_, key), (_, origin))| (key.clone(), origin.clone())).collect()
     }
 }
 

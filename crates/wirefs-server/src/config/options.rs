@@ -39,6 +39,11 @@ pub struct Options {
     other_flavours: Option<String>,
     /// A word that restricts access in a way that wirefs cannot, and what to do about it.
     unenforceable: Option<(String, &'static str)>,
+    /// Set if the entry, or one that may come before it, could not be read.
+    pub(super) is_in_doubt: bool,
+    pub(crate) subtree_check: bool,
+    pub(crate) exclusive: bool,
+    pub(crate) delegates: bool,
     pub(crate) sync: bool,
     wdelay: bool,
     pub(crate) nohide: bool,
@@ -80,6 +85,10 @@ impl Options {
             sys_is_current: false,
             other_flavours: None,
             unenforceable: None,
+            is_in_doubt: false,
+            subtree_check: false,
+            exclusive: false,
+            delegates: true,
             sync: true,
             wdelay: true,
             nohide: false,
@@ -101,6 +110,9 @@ impl Options {
 
     /// Why an entry with these options must not be served.
     pub(crate) fn refusal(&self) -> Option<String> {
+        if self.is_in_doubt {
+            return Some("a mistake in the exports leaves its rights in doubt".into());
+        }
         let (word, remedy) = match (&self.unenforceable, &self.other_flavours, self.for_sys) {
             (Some((word, remedy)), ..) => (word, *remedy),
             (None, Some(word), None) => (word, "it offers only sec=sys"),
@@ -163,19 +175,15 @@ impl Options {
     }
 
     fn apply_flag(&mut self, word: &str, warnings: &mut Vec<String>) -> bool {
-        const SUBTREE: &str = "subtree_check";
         match word {
             "sync" | "async" => self.sync = word == "sync",
             "wdelay" | "no_wdelay" => self.wdelay = word == "wdelay",
             "hide" | "nohide" => self.nohide = word == "nohide",
             "crossmnt" | "nocrossmnt" => self.crossmnt = word == "crossmnt",
             "mountpoint" | "mp" => self.mountpoint = Some(PathBuf::new()),
-            SUBTREE => self.cannot_enforce(
-                word,
-                "a file moved out of the export may stay reachable; \
-                 write no_subtree_check if that is acceptable",
-            ),
-            "no_subtree_check" => _ = self.unenforceable.take_if(|(word, _)| word == SUBTREE),
+            "subtree_check" | "no_subtree_check" => self.subtree_check = word == "subtree_check",
+            "exclusive" | "no_exclusive" => self.exclusive = word == "exclusive",
+            "delegations" | "no_delegations" => self.delegates = word == "delegations",
             "pnfs" | "security_label" | "nordirplus" => warnings.push(not_offered(word)),
             // These concern NLM and the ACL protocol, which wirefs does not speak.
             "auth_nlm" | "no_auth_nlm" | "secure_locks" | "insecure_locks" | "acl" | "no_acl" => {}
@@ -227,11 +235,8 @@ impl Options {
         Ok(true)
     }
 
-    /// A later `no_subtree_check` withdraws `subtree_check`, so that one hides no other word.
     fn cannot_enforce(&mut self, word: &str, remedy: &'static str) {
-        if word != "subtree_check" || self.unenforceable.is_none() {
-            self.unenforceable = Some((word.to_owned(), remedy));
-        }
+        self.unenforceable = Some((word.to_owned(), remedy));
     }
 }
 
@@ -248,6 +253,8 @@ fn id(text: &str) -> Option<u32> {
 fn fsid(text: &str) -> Option<Fsid> {
     let number = match text.strip_prefix("0x") {
         _ if text.eq_ignore_ascii_case("root") => Ok(0),
+        // `exportfs -s` prints a large number as negative.
+        _ if text.starts_with('-') => text.parse().map(i32::cast_unsigned),
         Some(digits) => u32::from_str_radix(digits, 16),
         None => u32::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }),
     };
@@ -273,7 +280,9 @@ impl fmt::Display for Options {
         f.write_str(pick(self.wdelay, ",wdelay", ",no_wdelay"))?;
         f.write_str(pick(self.nohide, ",nohide", ",hide"))?;
         f.write_str(pick(self.crossmnt, ",crossmnt", ""))?;
-        f.write_str(",no_subtree_check")?;
+        f.write_str(pick(self.subtree_check, "", ",no_subtree_check"))?;
+        f.write_str(pick(self.exclusive, ",exclusive", ""))?;
+        f.write_str(pick(self.delegates, "", ",no_delegations"))?;
         if let Some(fsid) = self.fsid {
             write!(f, ",fsid={fsid}")?;
         }

@@ -14,7 +14,11 @@ pub enum Severity {
     Warning,
     /// One entry is not served. The others are.
     Error,
-    /// The meaning of the file is in doubt, so none of it is used.
+    /// One entry or setting cannot be read. At start that costs only itself. A reload keeps the old
+    /// exports, since the file may be half edited.
+    #[serde(rename = "fatal", skip_deserializing)]
+    Malformed,
+    /// Nothing can be served safely.
     Fatal,
 }
 
@@ -33,7 +37,7 @@ impl Problem {
     pub fn log(&self) {
         match self.severity {
             Severity::Warning => tracing::warn!("{self}"),
-            Severity::Error | Severity::Fatal => tracing::error!("{self}"),
+            _ => tracing::error!("{self}"),
         }
     }
 }
@@ -46,12 +50,12 @@ impl fmt::Display for Problem {
 
 /// Where a setting was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum Origin {
     CommandLine,
     Line(Arc<Path>, usize),
 }
 
-impl Place {
+impl Origin {
     pub(crate) fn problem(&self, severity: Severity, message: impl fmt::Display) -> Problem {
         let message = match self {
             Self::CommandLine => message.to_string(),
@@ -68,12 +72,16 @@ impl Place {
         self.problem(Severity::Error, message)
     }
 
+    pub(crate) fn malformed(&self, message: impl fmt::Display) -> Problem {
+        self.problem(Severity::Malformed, message)
+    }
+
     pub(crate) fn fatal(&self, message: impl fmt::Display) -> Problem {
         self.problem(Severity::Fatal, message)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CommandLine => f.write_str("the command line"),

@@ -14,15 +14,16 @@ use wirefs_proto::nfs3::{self, Procedure, Status};
 use wirefs_proto::rpc::{Credential, Refusal};
 use wirefs_proto::xdr::{self, Decode, Decoder};
 use wirefs_store::{Context, Handle};
-use wirefs_sys::Patience;
-use wirefs_transport::server::Reply;
+use wirefs_transport::server::{Reply, Signal};
 
+use crate::recalls::Delayed;
 use crate::request::{Request, Unanswered};
 use crate::watch::Operation;
-use replies::{Replies, Seen};
+use replies::{FirstRun, Key, Replies, Seen};
 
 /// How long a resent call waits for its first copy to end. After that the client has to resend.
-const DUPLICATE_WAIT_LIMIT: Duration = Duration::from_secs(10);
+const DUPLICATE_WAIT_LIMIT: Duration = Duration::from_secs(300);
+const COMPARED_WRITE_BYTES: usize = 256;
 
 /// Why a procedure did not succeed.
 enum Stop {
@@ -45,7 +46,7 @@ struct Plan {
     operation: Operation,
     /// How many sets of attributes follow a failed status. They are optional, and left out.
     failure_attributes: usize,
-    /// Whether running it twice would give a wrong answer.
+    /// Whether running it twice would give a wrong answer, or undo a later call.
     is_once_only: bool,
 }
 
@@ -65,7 +66,7 @@ fn plan(procedure: Procedure) -> Plan {
         Procedure::Access => plan(metadata::access, O::Access, 1, false),
         Procedure::Readlink => plan(data::readlink, O::Other, 1, false),
         Procedure::Read => plan(data::read, O::Read, 1, false),
-        Procedure::Write => plan(data::write, O::Write, 2, false),
+        Procedure::Write => plan(data::write, O::Write, 2, true),
         Procedure::Create => plan(names::create, O::Create, 2, true),
         Procedure::Mkdir => plan(names::mkdir, O::Create, 2, true),
         Procedure::Symlink => plan(names::symlink, O::Create, 2, true),
@@ -93,6 +94,12 @@ pub(crate) struct Local {
     minds_replies: bool,
 }
 
+/// What a call keeps while it waits.
+#[derive(Default)]
+pub(crate) struct Progress {
+    first_run: Option<FirstRun>,
+}
+
 impl Nfs3 {
     pub fn new() -> Self {
         Self { replies: Replies::new() }
@@ -103,57 +110,65 @@ impl Nfs3 {
         local: &mut Local,
         request: &mut Request<'_>,
         reply: &mut Reply,
+        progress: &mut Progress,
     ) -> Result<(), Unanswered> {
         let procedure = Procedure::from_wire(request.header.procedure);
         let plan = plan(procedure.ok_or(Unanswered::Refused(Refusal::Procedure))?);
         request.record.operation = plan.operation;
-        match self.run_once(local, &plan, request, reply) {
-            Err(Unanswered::Park { .. }) if !request.may_suspend => {
-                put_failure(&plan, request, reply, Status::Jukebox);
-                Ok(())
+        let start = reply.head().len();
+        if plan.is_once_only && progress.first_run.is_none() {
+            local.minds_replies = true;
+            match self.replies.begin(self.key_of(request)) {
+                Seen::Never(first_run) => progress.first_run = Some(first_run),
+                Seen::Running(ended) => return Err(await_first_run(request, ended)),
+                Seen::Answered(results) => {
+                    reply.encoder().bytes(&results);
+                    return Ok(());
+                }
             }
-            served => served,
         }
+        match run(&plan, request, reply) {
+            Err(Unanswered::Park { .. }) if !request.may_suspend => {
+                reply.truncate(start);
+                put_failure(&plan, request, reply, Status::Jukebox);
+            }
+            ran => ran?,
+        }
+        let results = &reply.head()[start..];
+        let is_final = !results.starts_with(&(Status::Jukebox as u32).to_be_bytes());
+        if let Some(first_run) = progress.first_run.take().filter(|_| is_final) {
+            first_run.finish(request.peer.address, results, request.waiting.now);
+        }
+        Ok(())
     }
 
-    fn run_once(
-        &self,
-        local: &mut Local,
-        plan: &Plan,
-        request: &mut Request<'_>,
-        reply: &mut Reply,
-    ) -> Result<(), Unanswered> {
-        if !plan.is_once_only {
-            return run(plan, request, reply);
-        }
-        local.minds_replies = true;
-        let caller = match request.header.credential {
+    /// A client resends on a new connection, and maybe from a new port. But only the start of a
+    /// WRITE is compared, so as with the kernel's server its port must match too, where it has one.
+    fn key_of(&self, request: &Request<'_>) -> Key {
+        let (header, peer, arguments) = (request.header, request.peer, request.arguments);
+        let caller = match header.credential {
             Credential::None => None,
             Credential::Sys(caller) => Some((caller.uid, caller.gid)),
         };
-        let call = (request.header.procedure, caller, request.arguments);
-        let key = self.replies.key(request.peer.address.ip(), request.header.xid, call);
-        let is_inline = request.patience == Patience::Inline;
-        let patience = if is_inline { Duration::ZERO } else { DUPLICATE_WAIT_LIMIT };
-        match self.replies.begin(key, Instant::now(), patience) {
-            Seen::Never => {}
-            Seen::Running if is_inline => return Err(Unanswered::Park { brief: false }),
-            Seen::Running => return Err(Unanswered::Close),
-            Seen::Answered(results) => {
-                reply.encoder().bytes(&results);
-                return Ok(());
-            }
-        }
-        let start = reply.head().len();
-        run(plan, request, reply).inspect_err(|_| self.replies.withdraw(key))?;
-        self.replies.finish(key, &reply.head()[start..], Instant::now());
-        Ok(())
+        let is_write = header.procedure == Procedure::Write as u32;
+        let port = (is_write && !peer.rdma).then(|| peer.address.port());
+        let compared =
+            arguments.get(..COMPARED_WRITE_BYTES).filter(|_| is_write).unwrap_or(arguments);
+        self.replies.key(peer.address.ip(), port, header.xid, (header.procedure, caller, compared))
     }
 
     /// Returns whether there is more to sweep later.
     pub fn sweep(&self, local: &mut Local) -> bool {
         local.minds_replies = local.minds_replies && self.replies.sweep(Instant::now());
         local.minds_replies
+    }
+}
+
+/// Told to try later, the client would send a new call, which the first copy could then undo.
+fn await_first_run(request: &mut Request<'_>, ended: Signal) -> Unanswered {
+    match request.waiting.for_signal(ended, DUPLICATE_WAIT_LIMIT) {
+        Delayed::Suspend if request.may_suspend => Unanswered::Park { brief: false },
+        _ => Unanswered::Close,
     }
 }
 

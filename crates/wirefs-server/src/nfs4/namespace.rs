@@ -17,7 +17,7 @@ use wirefs_store::{Error, Handle, Kind};
 
 use super::caller::Caller;
 use super::stop::{Result, Stop, fail};
-use crate::access::{Exported, Table};
+use crate::access::{Exported, Table, Visible};
 
 /// Opens the handle of a pseudo folder. No handle of the store starts with it.
 const PSEUDO_HANDLE_VERSION: u8 = 0x81;
@@ -97,19 +97,23 @@ impl Junctions {
     }
 }
 
-/// The exports that admit one client.
-pub struct View {
-    table: Arc<Table>,
-    /// Positions in the table, and so sorted by path.
-    visible: Vec<usize>,
+/// One client's exports, as a tree.
+pub(crate) struct View(Arc<Visible>);
+
+impl std::ops::Deref for View {
+    type Target = Visible;
+
+    fn deref(&self) -> &Visible {
+        &self.0
+    }
 }
 
 impl View {
     /// Those at `path` or below it.
     fn under<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Exported> {
         let exports = self.table.exports();
-        let start = self.visible.partition_point(|&index| exports[index].path.as_path() < path);
-        let later = self.visible[start..].iter().map(|&index| &exports[index]);
+        let start = self.positions.partition_point(|&index| exports[index].path.as_path() < path);
+        let later = self.positions[start..].iter().map(|&index| &exports[index]);
         later.take_while(move |exported| exported.path.starts_with(path))
     }
 
@@ -139,22 +143,21 @@ impl Caller<'_, '_> {
         if let Some(view) = &self.view {
             return Ok(view.clone());
         }
-        let table = self.table().clone();
-        let visible =
-            self.request.access.visible(&table, self.request.peer, self.request.patience)?;
-        Ok(self.view.insert(Rc::new(View { table, visible })).clone())
+        let request = &mut *self.request;
+        let visible = request.access.visible(request.grants, request.peer, request.patience)?;
+        Ok(self.view.insert(Rc::new(View(visible))).clone())
     }
 
     /// Refuses a host that no export admits, and logs why.
     pub fn check_admitted(&mut self) -> Result {
         let view = self.view()?;
-        if !view.visible.is_empty() {
+        if !view.positions.is_empty() {
             return Ok(());
         }
         if let Some(exported) = view.table.exports().first() {
             self.on(&exported.export.root())?;
         }
-        fail(Status::Access)
+        fail(if view.table.has_pending() { Status::Delay } else { Status::Access })
     }
 
     pub fn root(&mut self) -> Result<Node> {
@@ -170,12 +173,12 @@ impl Caller<'_, '_> {
         Ok((view.enter(path).ok_or(Status::Access)?, path.to_owned()))
     }
 
-    /// Stale unless the folder leads to something for this caller.
+    /// Stale unless the folder leads, or may yet lead, to something for this caller.
     pub fn path_of(&mut self, folder: Pseudo) -> Result<PathBuf> {
         let view = self.view()?;
         self.refresh_junctions();
         let path = self.junctions.pseudo.get(&folder).filter(|path| view.enter(path).is_some());
-        Ok(path.ok_or(Status::Stale)?.clone())
+        Ok(path.ok_or(if view.is_complete { Status::Stale } else { Status::Delay })?.clone())
     }
 
     /// Each with a cookie that lasts for as long as its name does, in the order of the cookies.
@@ -215,9 +218,10 @@ impl Caller<'_, '_> {
     /// The client is told only that there is no such name, so the log must say the rest.
     fn log_refusal(&mut self, path: &Path) -> Result {
         let table = self.view()?.table.clone();
-        let hidden = table.exports().iter().find(|exported| exported.path.starts_with(path));
+        let first = table.exports().partition_point(|exported| exported.path.as_path() < path);
+        let hidden = table.exports().get(first).filter(|exported| exported.path.starts_with(path));
         match hidden.map(|exported| self.on(&exported.export.root()).map(drop)) {
-            Some(parked @ Err(Stop::Park)) => parked,
+            Some(waits @ Err(Stop::Park | Stop::Fail(Status::Delay))) => waits,
             _ => Ok(()),
         }
     }
@@ -244,22 +248,15 @@ impl Caller<'_, '_> {
 
     /// The path of `name` in `folder`, if it is a junction.
     fn nested_path(&mut self, folder: &Handle, name: &[u8]) -> Result<Option<PathBuf>> {
-        let candidates = self.junctions.nested.get(name).cloned().unwrap_or_default();
         let view = self.view()?;
         let outer = view.table.get(folder.export()).ok_or(Status::Stale)?;
-        let files = self.on(folder)?;
-        for path in candidates {
-            let Some(Ok(way)) = path.parent().map(|it| it.strip_prefix(&outer.path)) else {
-                continue;
-            };
-            let step = |at, name: &OsStr| Ok(files.lookup(&at, name.as_bytes())?.handle);
-            match way.iter().try_fold(outer.export.root(), step) {
-                Ok(end) if end == *folder => return Ok(Some(path)),
-                Err(Error::WouldBlock) => return Err(Error::WouldBlock.into()),
-                _ => {}
-            }
-        }
-        Ok(None)
+        let way = match self.on(folder)?.path_within_export(folder) {
+            // Moved out of the export.
+            Err(Error::Stale) => return Ok(None),
+            way => way?,
+        };
+        let path = outer.path.join(way).join(OsStr::from_bytes(name));
+        Ok(self.junctions.nested.get(name).is_some_and(|it| it.contains(&path)).then_some(path))
     }
 
     fn is_mounted_on(&self, path: &Path) -> Result<bool> {

@@ -1,10 +1,15 @@
 //! Puts a list of exports in force.
 
-use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
 
-use super::Running;
+use serde::{Deserialize, Serialize};
+use wirefs_sys::sync::SharedMutex;
+
+use super::mounts;
 use crate::access::Table;
-use crate::config::{ExportList, Folder, Problem, Severity, escaped};
+use crate::config::{Config, ExportList, Folder, Problem, Severity, escaped};
 use crate::service::NfsService;
 
 /// What came of reading the exports again.
@@ -26,25 +31,48 @@ impl Reloaded {
     }
 }
 
-/// When this returns, nothing holds a removed export open.
-pub(super) fn install(service: &NfsService, folders: &[Folder], problems: &mut Vec<Problem>) {
-    let NfsService { access, store, watch, nfs4, .. } = service;
-    let old = access.current();
-    access.install(Table::open(folders, store, watch, problems));
-    for exported in old.dropped_by(&access.current()) {
-        store.remove_export(&exported.export);
-        nfs4.forget_export(exported.id);
-    }
+/// Keeps the table of exports in step with the files and the mounts. No step waits more than a few
+/// seconds for a disk.
+pub(crate) struct Exporter {
+    service: Arc<NfsService>,
+    /// The exports as last read. Holding this lock is the right to change the table.
+    folders: SharedMutex<Vec<Folder>>,
 }
 
-impl Running {
-    pub(crate) fn reload(&self) -> Reloaded {
+impl Exporter {
+    pub(super) fn start(
+        service: Arc<NfsService>,
+        folders: Vec<Folder>,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
+        let exporter = Self { service, folders: SharedMutex::new(folders) };
+        exporter.install(&exporter.folders.lock(), |_| true, problems);
+        exporter
+    }
+
+    /// When this returns, nothing holds a removed export open, unless its disk hangs.
+    fn install(
+        &self,
+        folders: &[Folder],
+        reopens: impl Fn(&Path) -> bool,
+        problems: &mut Vec<Problem>,
+    ) {
+        let NfsService { access, store, watch, nfs4, .. } = &*self.service;
+        let old = access.current();
+        access.install(old.revised(folders, store, watch, reopens, problems));
+        let new = access.current();
+        let dropped: Vec<_> = old.dropped_by(&new).map(|exported| &*exported.export).collect();
+        dropped.iter().for_each(|export| nfs4.forget_export(export.id()));
+        store.remove_exports(&dropped);
+    }
+
+    pub(crate) fn reload(&self, config: &Config) -> Reloaded {
         let mut folders = self.folders.lock();
-        let list = ExportList::load(&self.config);
-        let (applied, mut problems) = (list.is_usable(), list.problems);
+        let list = ExportList::reload(config, &folders);
+        let (applied, mut problems) = (list.is_well_formed(), list.problems);
         if applied {
             *folders = list.folders;
-            install(&self.service, &folders, &mut problems);
+            self.install(&folders, |_| true, &mut problems);
         }
         problems.iter().for_each(Problem::log);
         let exports = self.service.access.current().exports().len();
@@ -56,20 +84,27 @@ impl Running {
         Reloaded { applied, exports, problems }
     }
 
-    /// Serves the folders that a mount has made ready. It reads no file, since one may be half
-    /// edited, and leaves alone what is served, since a client on this host may mount over it.
+    /// Serves the folders that have become ready, and the disks that have been mounted on exported
+    /// folders. It reads no file, since one may be half edited, and passes over NFS mounts, since a
+    /// client on this host may mount over an export.
     pub(super) fn follow_mounts(&self) {
-        let folders = self.folders.lock();
-        let NfsService { access, store, watch, .. } = &*self.service;
-        let old = access.current();
-        if !folders.iter().any(|it| old.holds(&it.path).is_none() && it.ready_device().is_some()) {
+        let (folders, old) = (self.folders.lock(), self.service.access.current());
+        let disks = mounts::all().into_iter().filter(|it| !it.file_system.starts_with("nfs"));
+        let disks: HashSet<_> = disks.map(|mounted| mounted.path).collect();
+        let is_covered = |path: &Path| {
+            old.holds(path)
+                .is_some_and(|it| !it.export.is_mount_point() && disks.contains(it.export.path()))
+        };
+        let is_due = |it: &Folder| old.holds(&it.path).is_none() || is_covered(&it.path);
+        let due: Vec<_> = folders.iter().filter(|it| is_due(it)).cloned().collect();
+        if !Table::can_open_any(&due, &self.service.store) {
             return;
         }
         let mut problems = Vec::new();
-        access.install(old.extended(&folders, store, watch, &mut problems));
+        self.install(&folders, is_covered, &mut problems);
         problems.iter().for_each(|problem| tracing::debug!("{problem}"));
-        for exported in access.current().dropped_by(&old) {
-            tracing::info!("serving {}, which is now mounted", escaped(&exported.path));
+        for exported in self.service.access.current().dropped_by(&old) {
+            tracing::info!("serving {}, which is now there", escaped(&exported.path));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -18,6 +18,10 @@ use crate::watch::{ControlSocket, serve_metrics};
 
 /// A host that starts containers changes its mounts all the time.
 const MOUNT_CHECK_GAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+/// A folder can also become ready with no mount: it is made, or its disk answers again.
+const RETRY_GAP: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+/// How long a reload that is under way may delay a stop.
+const CHORE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) fn bind_control(state: &Path) -> Result<ControlSocket, StartError> {
     ControlSocket::bind(state).map_err(|error| {
@@ -55,6 +59,7 @@ impl Housekeeper {
             runtime.spawn(report("answer on the control socket", control.serve(running)));
             _ = runtime.block_on(stopped);
             drop(stop_follower);
+            runtime.shutdown_timeout(CHORE_PATIENCE);
         })?;
         Ok(Self { metrics_address, thread: Some((stop, thread)) })
     }
@@ -88,12 +93,15 @@ async fn keep_leases(running: Arc<Running>, wake: Arc<Notify>) {
 /// The kernel marks `mountinfo` with a priority event at every mount and unmount (proc(5)).
 /// Looking at an export may hang with its disk, so this has a thread of its own.
 fn follow_mounts(running: &Running, stopped: &PipeReader) -> io::Result<()> {
-    let mounts = File::open("/proc/self/mountinfo")?;
+    let mounts = File::open(super::mounts::MOUNTINFO)?;
     let mut events = [PollFd::new(stopped, PollFlags::IN), PollFd::new(&mounts, PollFlags::PRI)];
+    let mut has_changed = true;
     while events[0].revents().is_empty() {
-        running.follow_mounts();
+        if has_changed || running.service.access.current().has_pending() {
+            running.exporter.follow_mounts();
+        }
         retry_on_intr(|| poll(&mut events[..1], Some(&MOUNT_CHECK_GAP)))?;
-        retry_on_intr(|| poll(&mut events, None))?;
+        has_changed = retry_on_intr(|| poll(&mut events, Some(&RETRY_GAP)))? > 0;
     }
     Ok(())
 }

@@ -4,25 +4,29 @@ mod exports;
 mod housekeeping;
 mod listen;
 mod mount_command;
+mod mounts;
+mod running;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 use wirefs_store::Store;
-use wirefs_sys::buffer::Budget;
-use wirefs_sys::sync::SharedMutex;
-use wirefs_transport::server::{self as transport, LoopCounters};
+use wirefs_transport::server as transport;
 
 use crate::access::{Access, SystemResolver};
-use crate::config::{Config, ExportList, Folder, Problem, Severity};
+use crate::config::{Config, ExportList, Problem, Severity};
 use crate::nfs4::{self, Nfs4};
 use crate::rpcbind;
 use crate::service::NfsService;
 use crate::watch::Watch;
+use exports::Exporter;
 pub use exports::Reloaded;
 use housekeeping::Housekeeper;
+pub(crate) use running::Running;
+
+const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Why a server did not start: one line for each cause, with its remedy.
 #[derive(Debug, thiserror::Error)]
@@ -39,19 +43,6 @@ impl StartError {
         let lines: Vec<&str> = grave.map(|problem| problem.message.as_str()).collect();
         if lines.is_empty() { Ok(()) } else { Err(Self(lines.join("\n"))) }
     }
-}
-
-/// What the server's own threads share.
-pub(crate) struct Running {
-    pub config: Config,
-    pub service: Arc<NfsService>,
-    pub loops: Vec<Arc<LoopCounters>>,
-    pub budget: Arc<Budget>,
-    pub port: u16,
-    pub rdma_port: Option<u16>,
-    pub started: Instant,
-    /// The exports as last read. Holding this lock is the right to change the table.
-    folders: SharedMutex<Vec<Folder>>,
 }
 
 /// A running server. Dropping it answers the calls in progress, and then stops it.
@@ -88,9 +79,9 @@ impl Server {
 
         let tick = Arc::new(Notify::new());
         let service = Arc::new(open_service(&config, &tick)?);
-        exports::install(&service, &folders, &mut problems);
+        let is_waiting = folders.iter().any(|folder| folder.awaits_mounts());
+        let exporter = Exporter::start(service.clone(), folders, &mut problems);
         StartError::from_problems(&problems, Severity::Fatal)?;
-        let is_waiting = folders.iter().any(|folder| folder.awaited_mount().is_some());
         if service.access.current().exports().is_empty() && !is_waiting {
             StartError::from_problems(&problems, Severity::Error)?;
         }
@@ -111,7 +102,7 @@ impl Server {
             rdma_port: listen::accept_rdma(&loops, &addresses, &config)?,
             port: 0,
             started: Instant::now(),
-            folders: SharedMutex::new(folders),
+            exporter,
             service,
             config,
         };
@@ -151,6 +142,38 @@ impl Server {
     /// Reads the exports again, and logs what is wrong with them.
     pub fn reload(&self) -> Reloaded {
         self.running.reload()
+    }
+
+    /// The same on a thread of its own, for a caller that has to stay awake.
+    pub fn reload_in_background(&self) {
+        let running = self.running.clone();
+        let thread = std::thread::Builder::new().name("wirefs-reload".into());
+        if let Err(error) = thread.spawn(move || running.reload()) {
+            tracing::error!("did not reload the exports: cannot start a thread: {error}");
+        }
+    }
+
+    /// Stops as dropping it does. False if an export hangs, and so still has files open.
+    pub fn stop(self) -> bool {
+        let store = self.running.service.store.clone();
+        drop(self);
+        let is_closed = store.close_files(CLOSING_PATIENCE);
+        if !is_closed {
+            // Dropping it would wait again.
+            std::mem::forget(store);
+        }
+        is_closed
+    }
+
+    /// Ends the process at once, although an export may hang.
+    pub fn exit(status: i32) -> ! {
+        let descriptors = mounts::descriptors();
+        let others: Vec<_> =
+            descriptors.iter().filter(|(_, is_fuse)| !is_fuse).map(|it| it.0).collect();
+        if others.len() < descriptors.len() {
+            wirefs_sys::files::exit_leaving_descriptors(status, &others);
+        }
+        std::process::exit(status)
     }
 
     /// For the simulation: ends the leases and the grace period that are over at `now`.

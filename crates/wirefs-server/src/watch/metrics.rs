@@ -74,6 +74,7 @@ impl Page {
             ("slots", "Slots of all NFSv4 sessions.", load.slots),
             ("open_files", "Files that NFSv4 clients hold open.", load.opens),
             ("locks", "Byte-range locks held.", load.locks),
+            ("delegations", "Files delegated to clients.", load.delegations),
             ("in_grace", "1 while clients may reclaim their state.", load.in_grace.into()),
             ("pool_bytes", "Memory in buffer pools.", load.pool_bytes),
             ("pool_limit_bytes", "The most that buffer pools may take.", load.pool_limit_bytes),

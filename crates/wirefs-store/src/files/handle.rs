@@ -65,6 +65,11 @@ impl Handle {
     /// Checks the shape only. The MAC is checked when a call first uses the handle.
     #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        // The kernel's comes in whole words, and starts as none of ours of such a length does.
+        let is_kernels = matches!(bytes, [1, 0, 0..=7, ..]) && bytes.len().is_multiple_of(4);
+        if bytes.len() >= 8 && (is_kernels || bytes[0] == b'C') {
+            return Err(Error::ForeignHandle);
+        }
         let &[VERSION, kinds, ..] = bytes else { return Err(Error::BadHandle) };
         let proof_bytes = bytes.len().checked_sub(PROOF_AT + MAC_BYTES).ok_or(Error::BadHandle)?;
         let fits = matches!((kinds >> 4, proof_bytes), (0, 0) | (1, 1..) | (2, 8) | (3, 4));
@@ -195,6 +200,13 @@ impl Signer {
 
     pub(crate) fn has_signed(&self, handle: &Handle) -> bool {
         self.mac(&handle.bytes[..handle.mac_at()]) == handle.mac()
+    }
+
+    /// Whether it was signed when the root of a whole file system was exported here. Those have few
+    /// inode numbers: tmpfs and CephFS 1, ext4 2, F2FS 3, ZFS 4 or 34, btrfs 256, and XFS the rest.
+    pub(crate) fn was_signed_for_a_mount(&self, handle: &Handle) -> bool {
+        let mut roots = [1, 2, 3, 4, 34, 64, 96, 128, 256, 512, 1024, 2048].into_iter();
+        roots.any(|root_fileid| Self { root_fileid, ..*self }.has_signed(handle))
     }
 
     fn mac(&self, bytes: &[u8]) -> u64 {

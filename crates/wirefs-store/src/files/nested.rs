@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -60,7 +60,7 @@ pub(crate) fn enter(resolver: &Resolver<'_>, root: OwnedFd) -> Result<Arc<Volume
     }
 }
 
-fn path_within_export(resolver: &Resolver<'_>, folder: &OwnedFd) -> Result<PathBuf> {
+pub(crate) fn path_within_export(resolver: &Resolver<'_>, folder: impl AsFd) -> Result<PathBuf> {
     let proc = &resolver.catalog.proc;
     let export_path = proc.path_of(&resolver.export.own_volume()?.root)?;
     Ok(proc.path_of(folder)?.strip_prefix(export_path).map_err(|_| Error::Stale)?.to_owned())

@@ -37,7 +37,15 @@ pub(crate) fn check_export(cx: &Context<'_>, file: &Handle) -> Result<()> {
 }
 
 fn check_signature(cx: &Context<'_>, file: &Handle) -> Result<()> {
-    if cx.export.signer.has_signed(file) { Ok(()) } else { Err(Error::Stale) }
+    let signer = &cx.export.signer;
+    if signer.has_signed(file) {
+        Ok(())
+    } else if !cx.export.is_mount_point() && signer.was_signed_for_a_mount(file) {
+        // This is the bare mount point of a disk that has yet to be mounted.
+        Err(Error::Unavailable)
+    } else {
+        Err(Error::Stale)
+    }
 }
 
 #[inline]

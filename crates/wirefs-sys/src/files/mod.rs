@@ -1,6 +1,7 @@
 //! System calls on files and credentials that `rustix` lacks.
 
 mod credentials;
+mod exit;
 mod handles;
 mod leases;
 mod locks;
@@ -10,6 +11,7 @@ mod ranges;
 pub use credentials::{
     exchange_file_uid, keep_credentials, keeps_credentials, may_access, set_file_gid, set_file_uid,
 };
+pub use exit::exit_leaving_descriptors;
 pub use handles::{KernelHandle, mount_id, open_by_handle, open_without_mounts};
 pub use leases::{BreakReceiver, BreakSignals, LeaseBreak, end_lease, set_lease};
 pub use locks::{RangeLock, find_conflicting_lock, set_lock};

@@ -4,14 +4,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::expect_problems;
-use crate::config::Severity::{Error, Fatal, Warning};
+use crate::config::Severity::{Error, Fatal, Malformed, Warning};
 use crate::config::{Config, ExportList, Options, escaped, exports_file, fuzz_exports};
 
 /// Reads `text` without looking at the disk.
 fn read(text: impl AsRef<[u8]>) -> ExportList {
     let mut list = ExportList::default();
     let entries = exports_file::parse(Path::new("exports"), text.as_ref(), &mut list.problems);
-    list.gather(entries, None);
+    list.gather(entries, None, &[]);
     list
 }
 
@@ -122,14 +122,12 @@ fn any_line_ending_reads_like_a_clean_file() {
 
 #[test]
 fn what_cannot_be_enforced_refuses_only_its_own_entry() {
-    for words in ["sec=krb5p", "xprtsec=tls", "subtree_check", "refer=/x@n9", "sec=krb5,rw"] {
+    for words in ["sec=krb5p", "xprtsec=tls", "refer=/x@n9", "sec=krb5,rw"] {
         let list = read(format!("/x/a n1({words}) n2(rw)"));
         assert_eq!(summary(&list), ["/x/a n2 rw"]);
         expect_problems(&list.problems, &[(Error, "not served to n1: wirefs cannot enforce")]);
     }
     assert!(summary(&read("/x/a -sec=krb5 n1(rw)")).is_empty());
-    assert!(summary(&read("/x/a n1(xprtsec=tls,subtree_check,no_subtree_check)")).is_empty());
-    assert_eq!(summary(&read("/x/a -subtree_check n1(no_subtree_check)")), ["/x/a n1"]);
 }
 
 #[test]
@@ -161,7 +159,7 @@ fn values_of_options() {
 }
 
 #[test]
-fn a_line_in_doubt_spoils_the_file_and_names_the_cause() {
+fn a_mistake_costs_only_its_entry_and_names_the_cause() {
     for (line, cause) in [
         ("/x/a n1(rw, sync)", "holds no spaces"),
         ("/x/a n1(rw),n2(rw)", "a space must follow"),
@@ -174,13 +172,56 @@ fn a_line_in_doubt_spoils_the_file_and_names_the_cause() {
         ("/x/a [2001:db8::1](rw)", "without brackets"),
         ("\"/x/a *(rw)", "not closed"),
         ("n2(rw)", "expected a path"),
-        ("/x/a n1(rw) /x/b n2(rw)", "expected a client"),
+        ("/x/a /x/b n2(rw)", "expected a client"),
+        ("/x/a -rw,writable n1 n2(ro)", "unknown export option"),
+        ("/x/a 192.0.2.7,192.0.2.8(rw)", "not an address"),
+        ("/x/a [2001(rw)", "wildcard"),
     ] {
         let list = read(format!("/x/good *(ro)\n{line}"));
-        expect_problems(&list.problems, &[(Fatal, cause)]);
-        assert!(list.problems[0].message.starts_with("exports:2: ") && list.to_string().is_empty());
+        expect_problems(&list.problems, &[(Malformed, cause)]);
+        assert!(list.problems[0].message.starts_with("exports:2: ") && !list.is_well_formed());
+        assert_eq!(summary(&list), ["/x/good <world>"], "{line}");
     }
     expect_problems(&read(b"\xff\xfe/\0x\0").problems, &[(Fatal, "UTF-16")]);
+}
+
+#[test]
+fn a_client_with_a_mistake_never_falls_to_a_wider_entry() {
+    for text in [
+        "/x/a 192.0.2.7(ro,al_squash) *(rw)",
+        "/x/a 192.0.2.7(ro, all_squash) *(rw)",
+        "/x/a 192.0.2.6,192.0.2.7(ro) *(rw)",
+        "/x/a 192.0.2.6(ro),192.0.2.7(ro) *(rw)",
+        "/x/a 192.0.2.0/33(ro) *(rw)",
+        "/x/a 192.0.2(ro) 192.0.0.0/16(rw)",
+        "/x/a *(rw)\n  192.0.2.7(ro)",
+        "/x/a *(rw)\n\"/x/a 192.0.2.7(ro)",
+    ] {
+        let list = read(text);
+        let first = list.folders[0].entries.candidates([192, 0, 2, 7].into()).next().unwrap();
+        assert!(first.options.refusal().is_some(), "{text}");
+    }
+    assert_eq!(
+        summary(&read("/x/a 192.0.2(rw) n1(rw, sync) n2(rw) *(ro)")),
+        ["/x/a n2 rw", "/x/a <world>"]
+    );
+}
+
+#[test]
+fn what_exportfs_and_appliances_write_is_served() {
+    let list = read("/x/a n1(subtree_check,fsid=-667483136,exclusive,no_delegations)");
+    expect_problems(&list.problems, &[]);
+    assert_eq!(summary(&list), ["/x/a n1 exclusive no_delegations fsid=3627484160"]);
+    assert!(list.folders[0].entries[0].options.subtree_check);
+}
+
+#[test]
+fn a_host_is_compared_only_with_the_entries_that_can_match_it() {
+    let client = |n: u32| format!("10.{}.{}.0/24(ro) 10.{0}.{1}.1(rw) ", n / 256, n % 256);
+    let list = read(format!("/x/a {} *(ro)", (0..20_000).map(client).collect::<String>()));
+    let candidates = list.folders[0].entries.candidates([10, 9, 8, 1].into());
+    let clients: Vec<_> = candidates.map(|entry| entry.client.to_string()).collect();
+    assert_eq!(clients, ["10.9.8.1", "10.9.8.0/24", "*"]);
 }
 
 #[test]

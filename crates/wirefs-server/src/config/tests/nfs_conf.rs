@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use super::expect_problems;
-use crate::config::Severity::{Fatal, Warning};
+use crate::config::Severity::{Fatal, Malformed, Warning};
 use crate::config::nfs_conf_file::{Surroundings, Values};
 use crate::config::{Config, Problem, Versions};
 
@@ -73,7 +73,7 @@ fn an_include_is_found_beside_its_file_and_keeps_its_sections_to_itself() {
     assert_eq!((config.grace_time.as_secs(), config.port), (2, 3049));
     assert_eq!(config.root_folder.unwrap(), Path::new("/jail"));
     expect_problems(&problems, &[(Warning, "nfs.conf:5: cannot include /etc/lost")]);
-    expect_problems(&read("include=nfs.conf").1, &[(Fatal, "include itself")]);
+    expect_problems(&read("include=nfs.conf").1, &[(Malformed, "include itself")]);
 }
 
 #[test]
@@ -95,12 +95,24 @@ fn a_bad_line_names_the_cause() {
         ("threads = many", "a number above 0"),
         ("port = 70000", "a port"),
         ("vers3 = maybe", "y or n"),
-        ("host = unknown", "known hosts"),
         ("threads 8", "name = value"),
         ("[mountd", "lacks its `]`"),
     ] {
-        expect_problems(&read(&format!("[nfsd]\n{line}")).1, &[(Fatal, cause)]);
+        let (config, problems) = read(&format!("[nfsd]\ngrace-time = 7\n{line}"));
+        expect_problems(&problems, &[(Malformed, cause)]);
+        assert_eq!((config.grace_time.as_secs(), config.port), (7, 2049));
     }
+}
+
+#[test]
+fn a_bad_setting_never_widens_access() {
+    let listen = |line: &str| read(&format!("[nfsd]\n{line}")).0.listen;
+    assert_eq!(listen("host = unknown,ib0"), [IpAddr::from([192, 0, 2, 9])]);
+    for line in ["host = unknown", "host ib0", "host = 'ib0"] {
+        assert_eq!(listen(line), [IpAddr::from([127, 0, 0, 1])], "{line}");
+    }
+    assert!(read("[mountd]\nmanage-gids = ja").0.manage_gids);
+    assert_eq!(read("[exports]\nrootdir = jail").1.last().unwrap().severity, Fatal);
 }
 
 #[test]
