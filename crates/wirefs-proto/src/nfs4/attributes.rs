@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::Status;
+use super::{List, Status, Threshold};
 use crate::xdr::{self, Decode, Decoder, Encode, Encoder};
 use crate::{xdr_enum, xdr_struct};
 
@@ -250,6 +250,8 @@ attributes! {
     TIME_MODIFY = 53, time_modify: Time;
     TIME_MODIFY_SET = 54, time_modify_set: SetTime;
     MOUNTED_ON_FILEID = 55, mounted_on_fileid: u64;
+    FS_LAYOUT_TYPES = 62, fs_layout_types: List<'a, u32>;
+    MDSTHRESHOLD = 68, mdsthreshold: List<'a, Threshold<'a>>;
     SUPPATTR_EXCLCREAT = 75, suppattr_exclcreat: Bitmap;
     CLONE_BLKSIZE = 77, clone_blksize: u32;
     CHANGE_ATTR_TYPE = 79, change_attr_type: ChangeType;

@@ -3,7 +3,7 @@
 //! A call is a [`CallbackCall`] and that many [`CallbackOperation`]s. Its reply is a
 //! [`CompoundReply`](super::CompoundReply) and that many [`CallbackResultHead`]s.
 
-use super::{Bitmap, List, SessionId, StateOwner, Stateid, Status};
+use super::{Bitmap, Fsid, IoMode, List, Notice, SessionId, StateOwner, Stateid, Status};
 use crate::xdr_struct;
 
 /// The RPC version of the callback program. The client chooses the program's number.
@@ -45,10 +45,18 @@ xdr_struct! {
 }
 
 xdr_union! {
+    /// Which layouts a server wants back.
+    pub enum Recalled<'a> {
+        File { handle: &'a [u8], offset: u64, length: u64, stateid: Stateid } = 1,
+        FileSystem { fsid: Fsid } = 2,
+        All = 3,
+    }
+
     pub enum CallbackOperation<'a> {
         /// Its result is a [`Fattr`](super::Fattr).
         Getattr { handle: &'a [u8], wanted: Bitmap } = 3,
         Recall { stateid: Stateid, truncate: bool, handle: &'a [u8] } = 4,
+        LayoutRecall { layout_type: u32, mode: IoMode, changed: bool, recalled: Recalled<'a> } = 5,
         /// Its result is a [`CallbackSequenceResult`].
         Sequence {
             session: SessionId,
@@ -59,5 +67,6 @@ xdr_union! {
             referring: List<'a, ReferringCalls<'a>>
         } = 11,
         NotifyLock { handle: &'a [u8], owner: StateOwner<'a> } = 13,
+        NotifyDevice { notices: List<'a, Notice<'a>> } = 14,
     }
 }

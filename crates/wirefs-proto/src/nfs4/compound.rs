@@ -96,10 +96,18 @@ operations! {
     FreeStateid(stateid: Stateid),
     /// [`Attributes`].
     Getattr(wanted: Bitmap),
+    /// [`DeviceInfoResult`]. After `TooSmall`, the size that is needed.
+    GetDeviceInfo(args: DeviceInfoArgs),
     /// The handle.
     GetFh,
     /// The value.
     GetXattr(name: &'a [u8]),
+    /// The file's size as an `Option<u64>`, if it has changed.
+    LayoutCommit(args: LayoutCommitArgs<'a>),
+    /// [`LayoutGetResult`]. After `LayoutTryLater`, whether the server will signal.
+    LayoutGet(args: LayoutGetArgs),
+    /// An `Option<`[`Stateid`]`>`, for what is left of the layout.
+    LayoutReturn(args: LayoutReturnArgs<'a>),
     /// [`ChangeInfo`].
     Link(name: &'a [u8]),
     /// [`ListXattrsResult`].

@@ -54,7 +54,8 @@ pub struct List<'a, T> {
 impl<'a, T> List<'a, T> {
     pub const EMPTY: Self = Self::from_encoded(0, &[]);
 
-    pub(super) const fn from_encoded(count: u32, bytes: &'a [u8]) -> Self {
+    /// `bytes` are `count` items, encoded.
+    pub const fn from_encoded(count: u32, bytes: &'a [u8]) -> Self {
         Self { count, bytes, item: PhantomData }
     }
 

@@ -14,6 +14,7 @@ mod codes;
 mod compound;
 mod data;
 mod names;
+mod pnfs;
 mod session;
 mod state;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use compound::*;
 pub use data::*;
 pub use forms::List;
 pub use names::*;
+pub use pnfs::*;
 pub use session::*;
 pub use state::*;
 

@@ -15,7 +15,8 @@ use super::namespace::{Node, Pseudo};
 use super::service::Nfs4;
 use super::stop::{Result, fail};
 
-const SUPPORTED: Bitmap = Attributes::KNOWN.without(Bitmap::of(&[TIME_CREATE]));
+const SUPPORTED: Bitmap =
+    Attributes::KNOWN.without(Bitmap::of(&[TIME_CREATE, FS_LAYOUT_TYPES, MDSTHRESHOLD]));
 const SINCE_4_2: Bitmap = DELEGATED_TIMES.union(Bitmap::of(&[
     CLONE_BLKSIZE,
     CHANGE_ATTR_TYPE,

@@ -66,7 +66,12 @@ impl Admissions {
     }
 
     /// Admits a connection to the near loop that has fewest, unless a limit forbids it.
-    pub fn admit(&self, address: SocketAddr, arrival: Arrival<'_>) -> Option<(usize, Admission)> {
+    pub fn admit(
+        &self,
+        address: SocketAddr,
+        local_port: u16,
+        arrival: Arrival<'_>,
+    ) -> Option<(usize, Admission)> {
         let transport = match arrival {
             Arrival::Tcp(_) => Transport::Tcp,
             Arrival::Rdma(_) => Transport::Rdma,
@@ -103,7 +108,7 @@ impl Admissions {
         let index = (0..count).map(|n| (n + census.admitted as usize) % count).min_by_key(load)?;
         let counters = self.counters[index].clone();
         connections(&counters, transport).add(1);
-        let peer = Peer { address, transport, connection: census.admitted };
+        let peer = Peer { address, transport, local_port, connection: census.admitted };
         Some((index, Admission { peer, census: self.census.clone(), counters }))
     }
 }

@@ -24,6 +24,8 @@ pub struct Peer {
     /// IPv4 peers appear as IPv4, also on a socket that takes both families.
     pub address: SocketAddr,
     pub transport: Transport,
+    /// The server's port that it reached.
+    pub local_port: u16,
     /// Never the same for two connections of one server process.
     pub connection: u64,
 }

@@ -46,6 +46,7 @@ async fn accept<S: Service>(
     home: &EventLoop<S>,
 ) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
+    let port = listener.local_addr()?.port();
     while !home.is_draining() {
         let Ok((stream, address)) = listener.accept().await else {
             // Out of descriptors or memory: the connection waits in the backlog.
@@ -53,7 +54,7 @@ async fn accept<S: Service>(
             continue;
         };
         let Ok(stream) = stream.into_std() else { continue };
-        let Some((index, admission)) = loops.admissions.admit(address, Arrival::Tcp(&stream))
+        let Some((index, admission)) = loops.admissions.admit(address, port, Arrival::Tcp(&stream))
         else {
             continue;
         };

@@ -83,7 +83,11 @@ pub fn execute(
         Operation::Unlock(args) => locks::unlock(c, args),
         Operation::Verify(fattr) => metadata::verify(c, fattr, true),
         Operation::Write(args) => data::write(c, args, rest.bytes(args.length as usize)?),
-        Operation::Other(_) => fail(Status::NotSupp),
+        Operation::GetDeviceInfo(_)
+        | Operation::LayoutCommit(_)
+        | Operation::LayoutGet(_)
+        | Operation::LayoutReturn(_)
+        | Operation::Other(_) => fail(Status::NotSupp),
     }
 }
 

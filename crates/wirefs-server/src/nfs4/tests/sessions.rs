@@ -154,7 +154,7 @@ fn what_is_not_offered_says_so() {
         call.arguments[11] = minor_version;
         site.finish(call).status()
     };
-    assert_eq!(status(2, Op::LayoutGet), Status::NotSupp);
+    assert_eq!(status(2, Op::GetDeviceList), Status::NotSupp);
     assert_eq!(status(2, Op::WriteSame), Status::NotSupp);
     assert_eq!(status(1, Op::WriteSame), Status::OpIllegal);
     assert_eq!(status(0, Op::SetClientid), Status::MinorVersMismatch);

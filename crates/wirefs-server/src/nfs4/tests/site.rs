@@ -123,7 +123,12 @@ impl Site {
 
     fn channel(&self, host: u8) -> BackChannel {
         let address = SocketAddr::from(([192, 0, 2, host], 800));
-        let peer = transport::Peer { address, transport: Transport::Rdma, connection: host.into() };
+        let peer = transport::Peer {
+            address,
+            transport: Transport::Rdma,
+            local_port: 2049,
+            connection: host.into(),
+        };
         self.channels
             .borrow_mut()
             .entry(host)

@@ -58,7 +58,7 @@ impl Listener {
         loop {
             match events.next().await? {
                 (_, Event::Request(request, offer)) => {
-                    admit(loops, counters, request, offer, traffic_class).await;
+                    admit(loops, counters, request, offer, address.port(), traffic_class).await;
                 }
                 (token, Event::Closed(error)) if endpoint.has(token) => {
                     tracing::warn!("RDMA on {address} waits for its device: {error}");
@@ -100,6 +100,7 @@ async fn admit<S: Service>(
     counters: &Arc<LoopCounters>,
     request: Endpoint,
     offer: Offer,
+    port: u16,
     traffic_class: Option<u8>,
 ) {
     let peer = request.peer_address();
@@ -109,7 +110,7 @@ async fn admit<S: Service>(
         Err(error) => return trouble::note_end(counters, "an unknown device", peer, &error),
     };
     trouble::watch(&device, counters);
-    let Some((index, admission)) = loops.admissions.admit(peer, Arrival::Rdma(device.name()))
+    let Some((index, admission)) = loops.admissions.admit(peer, port, Arrival::Rdma(device.name()))
     else {
         return request.reject();
     };

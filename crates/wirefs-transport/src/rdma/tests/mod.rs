@@ -168,8 +168,10 @@ fn on_a_loop(test: impl FnOnce(Accept<'_>) + Send + 'static) {
     let (loops, (sender, outcome)) = (server.loops.clone(), mpsc::channel());
     server.loops.run_on(0, move |event_loop| {
         let accept = |fabric: &Rc<Fabric>, sizes: Sizes, pinnable_bytes| {
-            let (_, admission) =
-                loops.admissions.admit(([127, 0, 0, 1], 1).into(), Arrival::Rdma("soft")).unwrap();
+            let (_, admission) = loops
+                .admissions
+                .admit(([127, 0, 0, 1], 1).into(), 0, Arrival::Rdma("soft"))
+                .unwrap();
             let dispatcher = Dispatcher::new(event_loop, admission, sizes.receives);
             let pool = dispatcher.pool().clone();
             let receives = sizes.receives + CALLBACK_CREDITS;
