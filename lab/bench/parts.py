@@ -175,7 +175,7 @@ def in_guest(rig: Rig, script: str, table: Table, rows: list[str]) -> list[Table
     """Runs a script of this folder, which prints lines of "figure|ROW|COLUMN|VALUE"."""
     if not rows:
         return []
-    limit = 120 + rig.rounds * (60 + 5 * len(rows) * (round(rig.seconds) + 10))
+    limit = 120 + rig.rounds * (60 + 5 * len(rows) * (round(rig.seconds) + 30))
     settings = [f"WIREFS={rig.wirefs}", f"ROUNDS={rig.rounds}", f"RUN={max(1, round(rig.seconds))}"]
     command = ["lab/vm", "--timeout", str(limit), "env", *settings, f"lab/bench/{script}", *rows]
     guest = subprocess.run(
@@ -198,6 +198,13 @@ def rdma(rig: Rig) -> list[Table]:
     return in_guest(rig, "guest-rdma", Table(title, ratios), rows)
 
 
+def small_files(rig: Rig) -> list[Table]:
+    """in the emulated guest: the kernel's client works on small files, on both servers"""
+    table = Table("small-files (emulated): files per second", [("wirefs", "knfsd")])
+    rows = [row for row in ["rdma", "tcp"] if rig.wants(row)]
+    return in_guest(rig, "guest-small-files", table, rows)
+
+
 def slow_disk(rig: Rig) -> list[Table]:
     """in the emulated guest: dd from a throttled disk, locally and through a kernel mount"""
     table = Table("slow-disk (emulated): MiB/s", [("knfsd", "local"), ("wirefs", "local")])
@@ -214,5 +221,6 @@ def busy_disk(rig: Rig) -> list[Table]:
 
 PARTS: dict[str, Callable[[Rig], list[Table]]] = {
     part.__name__.replace("_", "-"): part
-    for part in [libnfs, client, metrics, metadata, disk, fio, rdma, slow_disk, busy_disk]
+    for part in [libnfs, client, metrics, metadata, disk, fio]
+    + [rdma, small_files, slow_disk, busy_disk]
 }
