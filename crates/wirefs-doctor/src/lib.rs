@@ -20,7 +20,7 @@ mod wire;
 use std::io;
 use std::path::PathBuf;
 
-pub use agent::{AGENT_PORT, Agent, AgentSettings};
+pub use agent::{AGENT_PORT, Agent, AgentSettings, self_test};
 pub use exam::{Plan, Progress, examine};
 pub use report::Report;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::ffi::{self, Handle, check};
+use crate::shared_receives::SHARED_SERIAL;
 use crate::{Device, Error, Failure, Result};
 
 /// The device's word that an operation has ended. Give it to the queue pair that it names.
@@ -18,6 +19,11 @@ impl Completion {
     /// The [`serial`](crate::QueuePair::serial) of its queue pair, which may be gone.
     pub fn serial(&self) -> u32 {
         (self.0.wr_id >> 32) as u32
+    }
+
+    /// For a shared receive, which has no serial, its queue pair's [`number`](crate::QueuePair::number).
+    pub fn shared_by(&self) -> Option<u32> {
+        (self.serial() == SHARED_SERIAL).then_some(self.0.qp_num)
     }
 
     pub(crate) fn outcome(&self) -> Result<()> {

@@ -55,6 +55,8 @@ pub struct Limits {
     pub reads_answered: u8,
     /// The most that one operation moves, and that one registration covers.
     pub transfer_bytes: usize,
+    /// Receives in a shared queue, or 0 if it has none.
+    pub shared_receives: usize,
     pub is_iwarp: bool,
 }
 
@@ -100,6 +102,7 @@ impl Device {
             reads_issued: reads(all.max_qp_init_rd_atom),
             reads_answered: reads(all.max_qp_rd_atom),
             transfer_bytes: all.max_mr_size.min(one.max_msg_sz.into()) as usize,
+            shared_receives: if all.max_srq > 0 { all.max_srq_wr.max(0) as usize } else { 0 },
             is_iwarp: transport == ffi::IBV_TRANSPORT_IWARP,
         };
         let has = |flag| all.device_cap_flags & flag != 0;

@@ -12,6 +12,7 @@ use wirefs_sys::sync::LocalMutex;
 use crate::ffi::{self, Handle};
 use crate::memlock::{self, Purpose};
 use crate::region::{Keys, RawDomain, Region};
+use crate::shared_receives::SharedReceives;
 use crate::slots::{Slot, Slots};
 use crate::{Device, Error, Result};
 
@@ -83,6 +84,7 @@ pub struct Domain {
     slabs: LocalMutex<Vec<(Weak<Slab>, u64)>>,
     /// By the size of a slot.
     slots: LocalMutex<Vec<(usize, Slots)>>,
+    pub(crate) shared_receives: LocalMutex<Vec<Weak<SharedReceives>>>,
 }
 
 impl Domain {
@@ -92,8 +94,9 @@ impl Domain {
         let handle = unsafe { (device.api.ibv_alloc_pd)(device.context.get()) };
         let handle = Handle::new(handle, "make a protection domain")?;
         let raw = Arc::new(RawDomain { handle, device: device.clone() });
-        let (serial, (slabs, slots)) = (SERIALS.fetch_add(1, Relaxed), Default::default());
-        Ok(Arc::new(Self { raw, role, serial, slabs, slots }))
+        let (serial, (slabs, slots, shared_receives)) =
+            (SERIALS.fetch_add(1, Relaxed), Default::default());
+        Ok(Arc::new(Self { raw, role, serial, slabs, slots, shared_receives }))
     }
 
     pub fn device(&self) -> &Arc<Device> {

@@ -22,7 +22,10 @@ pub mod memlock;
 mod queue_pair;
 mod region;
 mod send_queue;
+mod shared_receives;
 mod slots;
+#[cfg(feature = "soft-device")]
+pub mod soft;
 mod watched;
 
 use std::io;
@@ -36,6 +39,7 @@ pub use failure::Failure;
 pub use listener::Listener;
 pub use queue_pair::{Done, Lent, Loan, Permit, Piece, QueuePair, Release, Remote, Sizes};
 pub use region::registrations_on_this_thread;
+pub use shared_receives::SHARED_RECEIVES;
 pub use watched::Watched;
 
 #[derive(Debug, thiserror::Error)]

@@ -23,9 +23,9 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn new(domain: &Arc<Domain>, sizes: Sizes) -> Result<Self> {
+    pub fn new(domain: &Arc<Domain>, sizes: Sizes, is_shared: bool) -> Result<Self> {
         let (unposted, posted, arrived, spare_sends, sending) = Default::default();
-        let (domain, receives) = (domain.clone(), sizes.least_receives);
+        let (domain, receives) = (domain.clone(), if is_shared { 0 } else { sizes.least_receives });
         let mut mailbox = Self {
             domain,
             sizes,
@@ -69,6 +69,13 @@ impl Mailbox {
     pub unsafe fn arrive(&mut self, length: usize) {
         let length = length.min(self.sizes.receive_bytes);
         self.arrived.extend(self.posted.pop_front().map(|slot| (slot, length)));
+    }
+
+    /// Takes a message that came through a shared queue. False if the peer is past its credits.
+    pub fn arrive_in(&mut self, slot: Slot, length: usize) -> bool {
+        self.receives += 1;
+        self.arrived.push_back((slot, length.min(self.sizes.receive_bytes)));
+        self.receives <= self.sizes.receives
     }
 
     pub fn message(&self) -> Option<&[u8]> {

@@ -21,7 +21,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<IpAddr>,
 
-    /// Listen on this port and the next, over TCP and RDMA
+    /// Listen on this port and the next, over TCP and RDMA; on iWARP, RDMA takes the two after them
     #[arg(long, default_value_t = AGENT_PORT)]
     port: u16,
 }

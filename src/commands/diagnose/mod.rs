@@ -2,6 +2,7 @@
 
 mod agent;
 mod doctor;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -11,6 +12,8 @@ pub enum Command {
     Doctor(doctor::Arguments),
     /// Be the far end of `wirefs doctor`, on a server
     Agent(agent::Arguments),
+    /// Try every kind of transfer over RDMA and TCP with checked data, and print a report
+    Selftest(selftest::Arguments),
 }
 
 impl Command {
@@ -18,6 +21,7 @@ impl Command {
         match self {
             Self::Doctor(arguments) => arguments.run(),
             Self::Agent(arguments) => arguments.run(),
+            Self::Selftest(arguments) => arguments.run(),
         }?;
         Ok(ExitCode::SUCCESS)
     }

@@ -1,14 +1,16 @@
 //! The agent: the far end of the `wire`, `rpc` and `disk` rungs, and the server's settings.
 
 mod disk;
+mod echo;
 mod peer;
 mod protocol;
+mod selftest;
 mod service;
 #[cfg(test)]
 mod tests;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -24,6 +26,7 @@ use disk::Disk;
 pub use peer::Peer;
 use protocol::Description;
 pub use protocol::Request;
+pub use selftest::self_test;
 use service::AgentService;
 
 /// The port of the agent's RPC program, over TCP and RDMA. The next one carries bare streams.
@@ -94,11 +97,13 @@ impl Agent {
             (listen(ip, settings.port)?, listen(ip, wire_port)?);
 
         let starting = || Error::io("start the agent");
-        let wire_rdma = beside_tcp(wire_address, wire::rdma::Listener::bind)
+        let wire_rdma = beside_tcp(wire_address, settings.port == 0, wire::rdma::Listener::bind)
             .inspect_err(|error| tracing::info!("serving TCP only: {error}"))
             .ok();
         let rpc_rdma = wire_rdma.as_ref().and_then(|_| {
-            let bound = beside_tcp(address, |address| rdma::Listener::bind(address, None));
+            let bound = beside_tcp(address, settings.port == 0, |address| {
+                rdma::Listener::bind(address, None)
+            });
             bound.inspect_err(|error| tracing::warn!("no RPC over RDMA: {error}")).ok()
         });
         let ports = Description {
@@ -152,8 +157,14 @@ impl Drop for Agent {
 }
 
 /// Binds for RDMA the port that TCP has. iWARP shares TCP's ports, so there it is two further on.
-fn beside_tcp<L>(tcp: SocketAddr, bind: impl Fn(SocketAddr) -> io::Result<L>) -> io::Result<L> {
+fn beside_tcp<L>(
+    tcp: SocketAddr,
+    is_any: bool,
+    bind: impl Fn(SocketAddr) -> io::Result<L>,
+) -> io::Result<L> {
     bind(tcp).or_else(|error| match error.kind() {
+        // Beside a port that the kernel picked, it may pick another.
+        io::ErrorKind::AddrInUse if is_any => bind(SocketAddr::new(tcp.ip(), 0)),
         io::ErrorKind::AddrInUse => bind(SocketAddr::new(tcp.ip(), tcp.port().wrapping_add(2))),
         _ => Err(error),
     })
@@ -171,6 +182,21 @@ fn listen(ip: IpAddr, port: u16) -> Result<(TcpListener, SocketAddr)> {
         Error::Failed(format!("cannot listen on {address}: {error}; see --port and --listen"))
     })?;
     Ok((listener, address))
+}
+
+/// Every address of `HOST` or `HOST:PORT`; at least one.
+pub(crate) fn resolve(peer: &str) -> Result<Vec<SocketAddr>> {
+    let bare = peer.trim_start_matches('[').trim_end_matches(']');
+    let found = match bare.parse() {
+        Ok(ip) => Ok(vec![SocketAddr::new(ip, AGENT_PORT)].into_iter()),
+        Err(_) if peer.contains(':') => peer.to_socket_addrs(),
+        Err(_) => (peer, AGENT_PORT).to_socket_addrs(),
+    };
+    let addresses: Vec<_> = found.map_err(Error::io(format!("find the peer {peer}")))?.collect();
+    if addresses.is_empty() {
+        return Err(Error::Failed(format!("the peer {peer} has no address")));
+    }
+    Ok(addresses)
 }
 
 /// This host's address on the way to `peer`. Connecting a UDP socket sends nothing.

@@ -124,7 +124,7 @@ impl Peer {
         Ok(bytes as f64 / start.elapsed().as_secs_f64())
     }
 
-    async fn open(&self, transport: Transport) -> io::Result<Connection> {
+    pub(super) async fn open(&self, transport: Transport) -> io::Result<Connection> {
         match (transport, self.description.rpc_rdma_port) {
             (Transport::Tcp, _) => Connection::tcp(self.address, &self.pool).await,
             (Transport::Rdma, Some(port)) => {
@@ -173,13 +173,13 @@ impl Loader {
     }
 }
 
-fn locate(reply: &[u8]) -> Option<usize> {
+pub(super) fn locate(reply: &[u8]) -> Option<usize> {
     let mut decoder = Decoder::new(reply);
     decoder.get::<ReplyHeader>().ok()?.outcome.ok()?;
     decoder.u32().ok().map(|_| decoder.position())
 }
 
-fn request_of(procedure: u32) -> client::Request {
+pub(super) fn request_of(procedure: u32) -> client::Request {
     static XIDS: AtomicU32 = AtomicU32::new(1);
     let (xid, credential) = (XIDS.fetch_add(1, Relaxed), Credential::None);
     let (program, version) = (protocol::PROGRAM, protocol::VERSION);
@@ -188,7 +188,10 @@ fn request_of(procedure: u32) -> client::Request {
     client::Request { head, data: None, sink: None, most_reply_bytes: HEAD_BYTES }
 }
 
-async fn call(connection: &Connection, request: client::Request) -> io::Result<client::Response> {
+pub(super) async fn call(
+    connection: &Connection,
+    request: client::Request,
+) -> io::Result<client::Response> {
     let response = connection.call(request).await.map_err(io::Error::other)?;
     let header: ReplyHeader = Decoder::new(&response.head).get().map_err(io::Error::other)?;
     match header.outcome {
@@ -198,7 +201,10 @@ async fn call(connection: &Connection, request: client::Request) -> io::Result<c
     }
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
     timeout(limit, work).await?
 }
 

@@ -6,6 +6,7 @@
 //!     opaque<> READ(unsigned)    = 1;   /* that many bytes, at most 1 MiB */
 //!     void     WRITE(opaque<>)   = 2;   /* thrown away */
 //!     string<> CONTROL(string<>) = 3;   /* JSON: a Request, then {"Ok": ..} or {"Err": "why"} */
+//!     Echo     ECHO(Echo)        = 4;   /* opaque<> bulk, then opaque<> text; both inverted */
 //! }; } = 0x20776673;
 //! ```
 
@@ -22,6 +23,7 @@ pub const NULL: u32 = 0;
 pub const READ: u32 = 1;
 pub const WRITE: u32 = 2;
 pub const CONTROL: u32 = 3;
+pub const ECHO: u32 = 4;
 
 pub const CONTROL_BYTES_LIMIT: usize = 512 << 10;
 

@@ -59,12 +59,20 @@ impl AgentService {
         match procedure {
             protocol::NULL => {}
             protocol::READ => {
-                // The room holds zeros, or what an allowed peer once sent to be thrown away.
+                // The room holds zeros, or what an allowed peer once sent to be thrown away or echoed.
                 let length = reply.room(arguments.u32()? as usize).len();
                 reply.encoder().u32(length as u32);
                 reply.attach_room(length, Placement::Direct);
             }
             protocol::WRITE => _ = arguments.opaque(MAX_PAYLOAD_BYTES)?,
+            protocol::ECHO => {
+                let data = arguments.opaque(MAX_PAYLOAD_BYTES)?;
+                let text = arguments.opaque(MAX_PAYLOAD_BYTES)?.iter().map(|byte| !byte);
+                reply.room(data.len()).iter_mut().zip(data).for_each(|(to, from)| *to = !from);
+                reply.encoder().u32(data.len() as u32);
+                reply.attach_room(data.len(), Placement::Direct);
+                reply.encoder().opaque(&text.collect::<Vec<_>>());
+            }
             protocol::CONTROL => {
                 let answer = serde_json::from_slice(arguments.opaque(CONTROL_BYTES_LIMIT)?)
                     .map_err(|error| format!("this agent does not know that request: {error}"))
@@ -115,7 +123,10 @@ impl Service for AgentService {
     fn payload_position(prefix: &[u8]) -> Option<usize> {
         let mut decoder = Decoder::new(prefix);
         let header = CallHeader::decode(&mut decoder).ok()?;
-        decoder.u32().ok().filter(|_| header.procedure == protocol::WRITE)?;
+        decoder
+            .u32()
+            .ok()
+            .filter(|_| matches!(header.procedure, protocol::WRITE | protocol::ECHO))?;
         Some(decoder.position())
     }
 

@@ -41,6 +41,16 @@ fn data_flows_both_ways_on_the_wire_and_over_rpc() {
 }
 
 #[test]
+fn the_self_test_checks_every_trial_and_does_not_pass_without_rdma() {
+    let (agent, mut report) = (agent("127.0.0.0/8", None), Vec::new());
+    let has_passed = self_test(Some(&agent.address().to_string()), &mut report).unwrap();
+    let report = String::from_utf8(report).unwrap();
+    assert_eq!(report.matches("ok     TCP").count(), echo::TRIALS.len(), "{report}");
+    assert_eq!(has_passed, report.matches("ok     RDMA").count() == echo::TRIALS.len(), "{report}");
+    assert_eq!(has_passed, !report.contains("FAILED"), "{report}");
+}
+
+#[test]
 fn a_host_that_is_not_allowed_gets_nothing_on_either_port() {
     let agent = agent("192.0.2.0/24", None);
     assert!(connect(&agent).err().unwrap().to_string().contains("--allow"));

@@ -7,13 +7,13 @@ mod prefetch;
 mod probe;
 mod subject;
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use wirefs_bench::{Bench, Cancel, Target};
 
-use crate::agent::{AGENT_PORT, Peer, Request, address_toward};
+use crate::agent::{AGENT_PORT, Peer, Request, address_toward, resolve};
 use crate::host::System;
 use crate::report::{Host, Report};
 use crate::scratch::LEAST_BYTES;
@@ -209,19 +209,4 @@ impl Exam<'_> {
             }
         }
     }
-}
-
-/// Every address of `HOST` or `HOST:PORT`; at least one.
-fn resolve(peer: &str) -> Result<Vec<SocketAddr>> {
-    let bare = peer.trim_start_matches('[').trim_end_matches(']');
-    let found = match bare.parse() {
-        Ok(ip) => Ok(vec![SocketAddr::new(ip, AGENT_PORT)].into_iter()),
-        Err(_) if peer.contains(':') => peer.to_socket_addrs(),
-        Err(_) => (peer, AGENT_PORT).to_socket_addrs(),
-    };
-    let addresses: Vec<_> = found.map_err(Error::io(format!("find the peer {peer}")))?.collect();
-    if addresses.is_empty() {
-        return Err(Error::Failed(format!("the peer {peer} has no address")));
-    }
-    Ok(addresses)
 }

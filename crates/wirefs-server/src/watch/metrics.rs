@@ -96,6 +96,16 @@ impl Page {
         add("loop_parked_calls_total", "Calls handed to a worker.", 1.0, |it| {
             it.parked_calls.get()
         });
+        let help = "Reads and writes that completed through io_uring.";
+        add("loop_ring_transfers_total", help, 1.0, |it| it.ring_transfers.get());
+        let help = "Calls that had no room to wait, and were told to try later.";
+        add("loop_shed_calls_total", help, 1.0, |it| it.shed_calls.get());
+        let help = "RDMA connections that were refused or ended in an error.";
+        add("rdma_failures_total", help, 1.0, |it| it.rdma_failures.get());
+        let help = "Asynchronous events of RDMA devices.";
+        add("rdma_events_total", help, 1.0, |it| it.rdma_events.get());
+        let help = "Memory registered or deregistered on a loop's thread.";
+        add("loop_registrations_total", help, 1.0, |it| it.registrations.get());
         add("loop_allocations_total", "Heap allocations.", 1.0, |it| it.allocations.get());
         let help = "Locks taken that other cores share.";
         add("loop_shared_locks_total", help, 1.0, |it| it.shared_locks.get());

@@ -61,6 +61,7 @@ mod tests {
             reads_issued,
             reads_answered,
             transfer_bytes,
+            shared_receives: 0,
             is_iwarp: false,
         }
     }

@@ -1,5 +1,6 @@
 //! The two libraries, and the C types that cross into them.
 
+mod chain;
 #[cfg(test)]
 mod layout;
 mod types;
@@ -13,6 +14,7 @@ use std::sync::OnceLock;
 use libc::sockaddr;
 use libloading::Library;
 
+pub use chain::post_all;
 pub use types::*;
 
 use crate::{Error, Result};
@@ -50,6 +52,8 @@ functions! {
         fn ibv_destroy_cq(*mut ibv_cq) -> c_int;
         fn ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
         fn ibv_ack_cq_events(*mut ibv_cq, c_uint);
+        fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+        fn ibv_destroy_srq(*mut ibv_srq) -> c_int;
         fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
         fn ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
@@ -85,6 +89,10 @@ functions! {
 }
 
 pub fn api() -> Result<&'static Api> {
+    #[cfg(feature = "soft-device")]
+    if let Some(api) = crate::soft::installed_api() {
+        return Ok(api);
+    }
     static API: OnceLock<std::result::Result<Api, String>> = OnceLock::new();
     let loaded = API.get_or_init(|| load().map_err(|error| error.to_string()));
     loaded.as_ref().map_err(|reason| Error::NoLibrary(reason.clone()))

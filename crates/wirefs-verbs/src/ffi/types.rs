@@ -49,7 +49,7 @@ macro_rules! constants {
     };
 }
 
-pub type Post<T> = Option<unsafe extern "C" fn(*mut ibv_qp, *mut T, *mut *mut T) -> c_int>;
+pub type Post<Q, T> = Option<unsafe extern "C" fn(*mut Q, *mut T, *mut *mut T) -> c_int>;
 
 structures! {
     struct ibv_device {
@@ -67,9 +67,11 @@ structures! {
             Option<unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int>,
         req_notify_cq as "ops.req_notify_cq":
             Option<unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int>,
-        _before_post: [usize; 12],
-        post_send as "ops.post_send": Post<ibv_send_wr>,
-        post_recv as "ops.post_recv": Post<ibv_recv_wr>,
+        _before_shared: [usize; 7],
+        post_srq_recv as "ops.post_srq_recv": Post<ibv_srq, ibv_recv_wr>,
+        _before_post: [usize; 4],
+        post_send as "ops.post_send": Post<ibv_qp, ibv_send_wr>,
+        post_recv as "ops.post_recv": Post<ibv_qp, ibv_recv_wr>,
         _after_post: [usize; 5],
         cmd_fd: c_int, async_fd: c_int, num_comp_vectors: c_int, ..
     }
@@ -79,7 +81,7 @@ structures! {
         max_qp: c_int, max_qp_wr: c_int, device_cap_flags: c_uint, _scatter: [c_int; 3],
         max_cqe: c_int, max_mr: c_int,
         max_pd: c_int, max_qp_rd_atom: c_int, _others: [c_int; 2], max_qp_init_rd_atom: c_int,
-        _rest: [c_int; 17],
+        _more: [c_int; 13], max_srq: c_int, max_srq_wr: c_int, _rest: [c_int; 2],
     }
     struct ibv_port_attr { _link: [u32; 5], max_msg_sz: u32, _rest: [u32; 7], }
     struct ibv_pd { context: *mut ibv_context, .. }
@@ -87,25 +89,30 @@ structures! {
     struct ibv_mw { context: *mut ibv_context, pd: *mut ibv_pd, rkey: u32, .. }
     struct ibv_async_event { _element: usize, event_type: c_uint, }
     struct ibv_comp_channel { context: *mut ibv_context, fd: c_int, .. }
+    struct ibv_srq { context: *mut ibv_context, .. }
+    struct ibv_srq_init_attr {
+        srq_context: *mut c_void, max_wr as "attr.max_wr": u32, max_sge as "attr.max_sge": u32,
+        _limit: u32,
+    }
     struct ibv_cq { context: *mut ibv_context, .. }
     struct ibv_qp { context: *mut ibv_context, _queues: [usize; 5], handle: u32, qp_num: u32, .. }
     struct ibv_wc {
         wr_id: u64, status: c_uint, opcode: c_uint, vendor_err: u32, byte_len: u32,
-        _rest: [u32; 6],
+        _immediate: u32, qp_num: u32, _rest: [u32; 4],
     }
     struct ibv_qp_cap {
         max_send_wr: u32, max_recv_wr: u32, max_send_sge: u32, max_recv_sge: u32,
         max_inline_data: u32,
     }
     struct ibv_qp_init_attr {
-        qp_context: *mut c_void, send_cq: *mut ibv_cq, recv_cq: *mut ibv_cq, srq: *mut c_void,
+        qp_context: *mut c_void, send_cq: *mut ibv_cq, recv_cq: *mut ibv_cq, srq: *mut ibv_srq,
         cap: ibv_qp_cap, qp_type: c_uint, sq_sig_all: c_int,
     }
     struct ibv_qp_attr {
         qp_state: c_uint, _numbers: [u32; 8], cap: ibv_qp_cap, _destination: [u64; 2],
         _route: [u8; 6], traffic_class as "ah_attr.grh.traffic_class": u8, _local: [u8; 6],
         is_global as "ah_attr.is_global": u8, _alternate: [u8; 40],
-        max_rd_atomic: u8, max_dest_rd_atomic: u8, _rest: [u8; 12],
+        max_rd_atomic: u8, max_dest_rd_atomic: u8, min_rnr_timer: u8, _rest: [u8; 11],
     }
     struct ibv_sge { addr: u64, length: u32, lkey: u32, }
     struct ibv_send_wr {
@@ -151,6 +158,7 @@ constants! {
     IBV_QPS_RTR: c_uint = 2;
     IBV_QPS_RTS: c_uint = 3;
     IBV_QP_AV: c_int = 1 << 7;
+    IBV_QP_MIN_RNR_TIMER: c_int = 1 << 15;
     IBV_WR_RDMA_WRITE: c_uint = 0;
     IBV_WR_SEND: c_uint = 2;
     IBV_WR_RDMA_READ: c_uint = 4;

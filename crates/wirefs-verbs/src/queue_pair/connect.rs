@@ -10,6 +10,7 @@ use super::{QueuePair, Sizes};
 use crate::ffi::{self, Handle, check};
 use crate::mailbox::Mailbox;
 use crate::send_queue::SendQueue;
+use crate::shared_receives::{SHARED_SERIAL, SharedReceives};
 use crate::{CompletionQueue, Domain, Endpoint, Error, Offer, Result};
 
 /// Sends up to this long travel in the work request itself. No call reports a device's limit,
@@ -18,6 +19,11 @@ const INLINE_BYTES: [u32; 5] = [220, 96, 80, 48, 0];
 
 /// Times that a packet is sent again before the peer counts as dead. To soft-RoCE, 7 means for ever.
 const RETRIES: u8 = 6;
+
+/// A Send that finds a shared queue empty comes again after 0.64 ms, not the usual 655
+/// (ibv_modify_qp(3)).
+const RNR_TIMER: u8 = 12;
+const RNR_RETRIES_FOR_EVER: u8 = 7;
 
 impl QueuePair {
     /// Gives a queue pair to a request, or to an endpoint whose route is resolved, and posts its
@@ -28,9 +34,32 @@ impl QueuePair {
         completions: &Arc<CompletionQueue>,
         sizes: Sizes,
     ) -> Result<Self> {
+        Self::with_receives(endpoint, domain, completions, sizes, None)
+    }
+
+    /// The same for a request, with the domain's shared receive queue if the device can have one.
+    pub fn sharing_receives(
+        endpoint: Endpoint,
+        domain: &Arc<Domain>,
+        completions: &Arc<CompletionQueue>,
+        sizes: Sizes,
+    ) -> Result<Self> {
+        let shared = SharedReceives::of(domain, sizes.receive_bytes);
+        Self::with_receives(endpoint, domain, completions, sizes, shared)
+    }
+
+    fn with_receives(
+        endpoint: Endpoint,
+        domain: &Arc<Domain>,
+        completions: &Arc<CompletionQueue>,
+        sizes: Sizes,
+        shared: Option<Arc<SharedReceives>>,
+    ) -> Result<Self> {
         static SERIALS: AtomicU32 = AtomicU32::new(0);
-        let mailbox = Mailbox::new(domain, sizes)?;
-        let create = |inline_bytes| create(&endpoint, domain, completions, &sizes, inline_bytes);
+        let mailbox = Mailbox::new(domain, sizes, shared.is_some())?;
+        let create = |inline_bytes| {
+            create(&endpoint, domain, completions, &sizes, shared.as_deref(), inline_bytes)
+        };
         let (handle, inline_bytes) = INLINE_BYTES[1..]
             .iter()
             .fold(create(INLINE_BYTES[0]), |made, &bytes| made.or_else(|_| create(bytes)))?;
@@ -38,7 +67,10 @@ impl QueuePair {
             handle: Some(handle),
             endpoint,
             // Never 0, which marks a completion that has been used.
-            serial: SERIALS.fetch_add(1, Relaxed) % u32::MAX + 1,
+            serial: SERIALS.fetch_add(1, Relaxed) % (SHARED_SERIAL - 1) + 1,
+            // SAFETY: the queue pair has just been made.
+            number: unsafe { (*handle.get()).qp_num },
+            shared,
             sizes,
             inline_bytes,
             mailbox,
@@ -74,9 +106,28 @@ impl QueuePair {
         private_data: &[u8],
         traffic_class: Option<u8>,
     ) -> Result<()> {
+        self.send_acceptance(offer, private_data, traffic_class)?;
+        if self.shares_receives() {
+            let mut settings = ffi::ibv_qp_attr { min_rnr_timer: RNR_TIMER, ..Default::default() };
+            let modify = self.endpoint.api().ibv_modify_qp;
+            // SAFETY: the queue pair is alive, and the structure is whole. A refusal only costs time.
+            unsafe { modify(self.handle()?, &mut settings, ffi::IBV_QP_MIN_RNR_TIMER) };
+        }
+        Ok(())
+    }
+
+    fn send_acceptance(
+        &mut self,
+        offer: &Offer,
+        private_data: &[u8],
+        traffic_class: Option<u8>,
+    ) -> Result<()> {
         let (api, id, _) = (self.endpoint.api(), self.endpoint.id(), self.handle()?);
         let limits = self.domain.device().limits();
         let mut terms = terms(private_data);
+        if self.shares_receives() {
+            (terms.srq, terms.rnr_retry_count) = (1, RNR_RETRIES_FOR_EVER);
+        }
         terms.initiator_depth = offer.reads_issued.min(limits.reads_issued);
         if terms.initiator_depth == 0 {
             return Err(Error::Failed("the peer allows no RDMA Reads"));
@@ -138,17 +189,19 @@ fn create(
     domain: &Domain,
     completions: &CompletionQueue,
     sizes: &Sizes,
+    shared: Option<&SharedReceives>,
     max_inline_data: u32,
 ) -> Result<(Handle<ffi::ibv_qp>, u32)> {
     let action = "make a queue pair";
     let mut settings = ffi::ibv_qp_init_attr {
         send_cq: completions.handle(),
         recv_cq: completions.handle(),
+        srq: shared.map_or(ptr::null_mut(), |shared| shared.handle.get()),
         cap: ffi::ibv_qp_cap {
             max_send_wr: sizes.send_queue as u32,
-            max_recv_wr: sizes.receives as u32,
+            max_recv_wr: if shared.is_some() { 0 } else { sizes.receives as u32 },
             max_send_sge: 1,
-            max_recv_sge: 1,
+            max_recv_sge: shared.is_none().into(),
             max_inline_data,
         },
         qp_type: ffi::IBV_QPT_RC,

@@ -15,6 +15,7 @@ use wirefs_sys::buffer::Buffer;
 use crate::ffi::{self, Handle, ibv_sge};
 use crate::mailbox::Mailbox;
 use crate::send_queue::{SEQUENCES, SendQueue};
+use crate::shared_receives::SharedReceives;
 use crate::{Access, Completion, CompletionQueue, Domain, Endpoint, Registration, Result};
 use lend::{Binding, Lending, Window};
 pub use lend::{Lent, Loan, Permit};
@@ -94,6 +95,8 @@ pub struct QueuePair {
     handle: Option<Handle<ffi::ibv_qp>>,
     endpoint: Endpoint,
     serial: u32,
+    number: u32,
+    shared: Option<Arc<SharedReceives>>,
     sizes: Sizes,
     inline_bytes: u32,
     mailbox: Mailbox,
@@ -112,6 +115,23 @@ impl QueuePair {
         self.serial
     }
 
+    /// The device's own number for it.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// If so, its last completions hold receives that others need: [`disconnect`](Self::disconnect)
+    /// it and take them in before it is dropped.
+    pub fn shares_receives(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    /// Has all pending work end, with completions.
+    pub fn disconnect(&mut self) {
+        // SAFETY: the identifier is alive.
+        unsafe { (self.endpoint.api().rdma_disconnect)(self.endpoint.id()) };
+    }
+
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
@@ -127,7 +147,10 @@ impl QueuePair {
     /// Asks for this many receives, and returns how many there will be: memory may allow fewer.
     /// New ones are posted before any Send staged after this, and a surplus goes as it is used.
     pub fn set_receives(&mut self, wanted: usize) -> usize {
-        self.mailbox.set_receives(wanted)
+        match self.shared {
+            Some(_) => wanted.clamp(self.sizes.least_receives, self.sizes.receives),
+            None => self.mailbox.set_receives(wanted),
+        }
     }
 
     /// Gives back the send slots that a burst has left.
@@ -241,7 +264,9 @@ impl QueuePair {
         completion: &mut Completion,
         mut done: impl FnMut(Done),
     ) -> Result<()> {
-        if completion.serial() != self.serial {
+        if completion.shared_by() == Some(self.number) {
+            return self.complete_shared(completion);
+        } else if completion.serial() != self.serial {
             return Ok(());
         }
         let sequence = std::mem::take(&mut completion.0.wr_id) as u32;
@@ -265,6 +290,17 @@ impl QueuePair {
             }
         }
         Ok(())
+    }
+
+    fn complete_shared(&mut self, completion: &mut Completion) -> Result<()> {
+        let number = std::mem::take(&mut completion.0.wr_id) as u32;
+        // SAFETY: only the device makes completions, and this one cannot be used again.
+        let slot = self.shared.as_ref().and_then(|shared| unsafe { shared.claim(number) });
+        let length = completion.outcome().map_or(0, |()| completion.0.byte_len as usize);
+        if slot.is_some_and(|slot| !self.mailbox.arrive_in(slot, length)) {
+            return Err(crate::Error::Failed("the peer sent more calls than it had credits"));
+        }
+        completion.outcome()
     }
 
     /// Ends the connection. The peer can then reach nothing, so every loan can be taken back.

@@ -1,19 +1,15 @@
-//! Gives staged work to the device in chains, since on some devices each call is a system call.
-
-use std::mem::MaybeUninit;
-use std::ptr;
+//! Gives staged work to the device.
 
 use super::{Binding, QueuePair};
-use crate::ffi::{self, Post, check, ibv_recv_wr, ibv_send_wr, ibv_sge};
+use crate::Result;
+use crate::ffi::{self, ibv_recv_wr, ibv_send_wr, post_all};
 use crate::send_queue::SEQUENCES;
-use crate::{Error, Result};
-
-const CHAIN_LENGTH: usize = 64;
 
 impl QueuePair {
     /// Posts released receives, and then as much staged work as the send queue has room for.
     /// Call it again after completions. After an error the queue pair is of no further use.
     pub fn flush(&mut self) -> Result<()> {
+        self.shared.iter().try_for_each(|shared| shared.replenish())?;
         let (pair, owner) = (self.handle()?, u64::from(self.serial) << 32);
         let receive = || {
             let wr_id = owner | u64::from(SEQUENCES);
@@ -50,40 +46,6 @@ impl QueuePair {
             let context = (*pair).context;
             post_all(pair, (*context).post_recv, receive, |it| (&mut it.next, &mut it.sg_list))?;
             post_all(pair, (*context).post_send, send, |it| (&mut it.next, &mut it.sg_list))
-        }
-    }
-}
-
-/// Posts each request that `take` gives, with its one scatter entry. `links` finds a request's
-/// pointers to the next and to that entry.
-///
-/// # Safety
-/// `post` must be the pair's own function, and the device must be free to use the entries' memory.
-unsafe fn post_all<T>(
-    pair: *mut ffi::ibv_qp,
-    post: Post<T>,
-    mut take: impl FnMut() -> Option<(T, ibv_sge)>,
-    links: impl Fn(&mut T) -> (&mut *mut T, &mut *mut ibv_sge),
-) -> Result<()> {
-    loop {
-        let mut chain = [const { MaybeUninit::uninit() }; CHAIN_LENGTH];
-        let (mut first, mut count) = (ptr::null_mut(), 0);
-        let mut previous: *mut T = ptr::null_mut();
-        for (place, taken) in chain.iter_mut().zip(std::iter::from_fn(&mut take)) {
-            let (request, entry) = place.write(taken);
-            *links(request).1 = entry;
-            // SAFETY: unless it is null, `previous` points at an earlier element of `chain`.
-            let link = unsafe { previous.as_mut() }.map_or(&mut first, |it| links(it).0);
-            (*link, count) = (request, count + 1);
-            previous = *link;
-        }
-        if count > 0 {
-            // SAFETY: the chain is whole, and the caller answers for the rest.
-            let status = unsafe { post.ok_or(Error::NoDevice)?(pair, first, &mut ptr::null_mut()) };
-            check(status, "post work")?;
-        }
-        if count < CHAIN_LENGTH {
-            return Ok(());
         }
     }
 }

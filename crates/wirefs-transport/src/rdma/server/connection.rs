@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
 use wirefs_sys::buffer::Pool;
-use wirefs_verbs::{QueuePair, Role, registrations_on_this_thread};
+use wirefs_verbs::{QueuePair, registrations_on_this_thread};
 
 use super::poller::Subscription;
 use super::responder::Responder;
-use super::setup::{Accepted, off_the_loop};
+use super::setup::{Accepted, are_receives_scarce, off_the_loop};
 use crate::rdma::sizing::{CALLBACK_CREDITS, LEAST_CREDITS};
 use crate::rdma::{MEMORY_RETRY, Pause, wake_for_memory};
 use crate::server::{Admission, Dispatcher, EventLoop, Service};
@@ -23,6 +23,9 @@ const SETTLE: Duration = Duration::from_millis(400);
 /// Not every fabric notices a dead peer, so a quiet one is pinged this often. It is also how long
 /// a peer has to finish connecting, or to acknowledge work: it may have asked for endless retries.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// Far longer than a device takes to flush a queue pair.
+const LINGER: Duration = Duration::from_millis(500);
 
 struct Connection<S: Service> {
     pair: QueuePair,
@@ -72,8 +75,11 @@ pub(super) async fn serve<S: Service>(
         polled
     })
     .await;
-    let Connection { pair, subscription, responder, own_pool, .. } = connection;
+    let Connection { mut pair, subscription, responder, own_pool, .. } = connection;
     drop(responder);
+    if pair.shares_receives() {
+        linger(&mut pair, &subscription).await;
+    }
     let _ = off_the_loop(move || {
         drop((pair, own_pool));
         Ok(())
@@ -83,9 +89,19 @@ pub(super) async fn serve<S: Service>(
     ended
 }
 
-/// Until then, every connection gets all its credits at once and keeps them.
-fn are_receives_scarce() -> bool {
-    Role::Server.message_bytes() >= Role::Server.message_bytes_limit() / 8
+/// Takes in the last completions of a queue pair, so that its shared receives are posted again.
+async fn linger(pair: &mut QueuePair, subscription: &Subscription) {
+    pair.disconnect();
+    let deadline = Instant::now() + LINGER;
+    let take_all = std::future::poll_fn(|cx| {
+        subscription.with_arrivals(|arrivals| {
+            arrivals.waker = Some(cx.waker().clone());
+            arrivals.completions.drain(..).for_each(|mut it| _ = pair.complete(&mut it, drop));
+        });
+        let _ = pair.flush();
+        Poll::<()>::Pending
+    });
+    let _ = tokio::time::timeout_at(deadline, take_all).await;
 }
 
 impl<S: Service> Connection<S> {
@@ -114,14 +130,17 @@ impl<S: Service> Connection<S> {
 
     fn take_completions(&mut self, cx: &Context<'_>) -> io::Result<()> {
         self.subscription.with_arrivals(|arrivals| {
-            arrivals.closed.take().map_or(Ok(()), Err)?;
             self.is_established |= arrivals.is_established;
             arrivals.waker = Some(cx.waker().clone());
+            let mut outcome = Ok(());
             for mut completion in arrivals.completions.drain(..) {
                 self.silent_since = None;
-                self.pair.complete(&mut completion, |done| self.responder.take_done(done))?;
+                let done = |done| self.responder.take_done(done);
+                outcome = outcome.and(self.pair.complete(&mut completion, done));
             }
-            Ok(())
+            // A failed completion says more than the end of the connection that follows it.
+            outcome?;
+            arrivals.closed.take().map_or(Ok(()), Err)
         })
     }
 

@@ -11,7 +11,8 @@ use std::task::{Context, Poll, Waker};
 
 use rustc_hash::FxHashMap;
 use wirefs_verbs::{
-    Completion, CompletionQueue, Device, Event, EventChannel, QueuePair, Token, memlock,
+    Completion, CompletionQueue, Device, Event, EventChannel, QueuePair, SHARED_RECEIVES, Token,
+    memlock,
 };
 
 use crate::rdma::Events;
@@ -48,6 +49,8 @@ struct Poller {
     device: Arc<Device>,
     connections: RefCell<FxHashMap<u32, Arrivals>>,
     serials: RefCell<FxHashMap<Token, u32>>,
+    /// The same by their numbers, for shared receives.
+    numbered: RefCell<FxHashMap<u32, u32>>,
     subscriptions: Cell<usize>,
     /// Entries of the queue that no connection has been promised.
     room: Cell<usize>,
@@ -87,6 +90,7 @@ impl Subscription {
         self.serial = pair.serial();
         self.poller.connections.borrow_mut().insert(self.serial, Arrivals::default());
         self.poller.serials.borrow_mut().insert(self.token, self.serial);
+        self.poller.numbered.borrow_mut().insert(pair.number(), self.serial);
     }
 
     pub fn with_arrivals<R>(&self, look: impl FnOnce(&mut Arrivals) -> R) -> R {
@@ -103,6 +107,7 @@ impl Drop for Subscription {
         if serials.get(&self.token) == Some(&self.serial) {
             serials.remove(&self.token);
         }
+        poller.numbered.borrow_mut().retain(|_, serial| *serial != self.serial);
         poller.subscriptions.set(poller.subscriptions.get() - 1);
         poller.returning.set(poller.returning.get() + self.entries);
         poller.waker.take().into_iter().for_each(Waker::wake);
@@ -119,19 +124,21 @@ impl Poller {
         if let Some(poller) = pollers.iter().find(|poller| poller.room.get() >= entries) {
             return Ok(poller.clone());
         }
-        let connections = match memlock::limit_bytes() {
-            None => CONNECTIONS_PER_QUEUE,
-            Some(_) => CONNECTIONS_PER_QUEUE_WHEN_LIMITED,
+        // A peer that ignores its credits can complete a whole shared queue, of either size.
+        let (connections, spare) = match memlock::limit_bytes() {
+            None => (CONNECTIONS_PER_QUEUE, 2 * SHARED_RECEIVES),
+            Some(_) => (CONNECTIONS_PER_QUEUE_WHEN_LIMITED, 0),
         };
-        let capacity = (entries * connections).min(device.limits().completions);
+        let capacity = (entries * connections + spare).min(device.limits().completions);
         let poller = Rc::new(Self {
             queue: CompletionQueue::new(device, capacity)?,
             events: Events::new(EventChannel::new()?)?,
             device: device.clone(),
+            numbered: RefCell::default(),
             subscriptions: Cell::new(0),
             connections: RefCell::default(),
             serials: RefCell::default(),
-            room: Cell::new(capacity),
+            room: Cell::new(capacity.saturating_sub(spare).max(entries)),
             returning: Cell::new(0),
             waker: Cell::new(None),
         });
@@ -172,7 +179,10 @@ impl Poller {
         }
         if let Poll::Ready(batch) = completions.poll_batch(cx)? {
             for completion in batch {
-                if let Some(arrivals) = connections.get_mut(&completion.serial()) {
+                let shared =
+                    completion.shared_by().and_then(|it| self.numbered.borrow().get(&it).copied());
+                if let Some(arrivals) = connections.get_mut(&shared.unwrap_or(completion.serial()))
+                {
                     arrivals.put(|arrivals| arrivals.completions.push(std::mem::take(completion)));
                 }
             }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use wirefs_proto::rdma::{InlineSizes, allows_invalidation};
-use wirefs_verbs::{Device, Domain, Endpoint, Offer, QueuePair, Role};
+use wirefs_verbs::{Device, Domain, Endpoint, Offer, QueuePair, Role, memlock};
 
 use super::poller::Subscription;
 use crate::rdma::sizing::{CALLBACK_CREDITS, INLINE, sizes};
@@ -23,6 +23,11 @@ pub(super) struct Accepted {
     pub subscription: Subscription,
     /// Whether a reply may withdraw its call's key.
     pub invalidates: bool,
+}
+
+/// Until then, every connection has receives of its own for all its credits, and keeps them.
+pub(super) fn are_receives_scarce() -> bool {
+    Role::Server.message_bytes() >= Role::Server.message_bytes_limit() / 8
 }
 
 pub(super) async fn off_the_loop<T: Send + 'static>(
@@ -45,7 +50,9 @@ pub(super) async fn accept(
     let mut pair = off_the_loop(move || {
         request.migrate(&channel)?;
         let domain = domain_for(&device, request.peer_address().ip())?;
-        QueuePair::new(request, &domain, &queue, sizes)
+        let shares = are_receives_scarce() && memlock::limit_bytes().is_none();
+        let new = if shares { QueuePair::sharing_receives } else { QueuePair::new };
+        new(request, &domain, &queue, sizes)
     })
     .await?;
     subscription.follow(&pair);
