@@ -220,6 +220,11 @@ impl Buffer {
         SIZES[self.class]
     }
 
+    /// Whether others may be waiting for it: it was not taken as an overdraft.
+    pub fn is_granted(&self) -> bool {
+        self.charge == Charge::Granted
+    }
+
     /// Sets the length to `length`, or to the capacity if that is less. No byte changes.
     #[inline]
     pub fn set_len(&mut self, length: usize) {

@@ -48,6 +48,7 @@ impl Message<'_> {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub(crate) enum Served {
     Reply(Reply),
     /// The reply will come from [`Dispatcher::poll_finished`], or go out by the outlet.
@@ -135,6 +136,10 @@ impl<S: Service> Dispatcher<S> {
     pub fn is_full(&mut self) -> bool {
         if self.mailbox().backlog.active_calls() == 0 {
             (self.is_window_lifted, self.crowded_export) = (false, None);
+            return false;
+        }
+        // The next call has been let in, and a buffer that is granted to it must not lie idle.
+        if self.granted.is_some() {
             return false;
         }
         self.is_window_lifted &= self.is_window_full();

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, sleep_until, timeout_at};
 use wirefs_sys::Patience;
-use wirefs_sys::buffer::Pool;
+use wirefs_sys::buffer::{Buffer, Pool};
 use wirefs_sys::costs::Costs;
 
 use super::buffers::Buffers;
@@ -226,9 +226,15 @@ impl<S: Service> EventLoop<S> {
 
     fn await_room(self: &Rc<Self>, mut job: Job<S>, bytes: usize) {
         job.weigh_as(Kind::Long);
-        let (this, granted) = (self.clone(), self.buffers.wait_for(&job.reply.pool, bytes));
+        // Calls that waited while they held granted buffers could all be waiting for each other.
+        let may_wait = !job.buffer.as_ref().is_some_and(Buffer::is_granted);
+        let granted = may_wait.then(|| self.buffers.wait_for(&job.reply.pool, bytes));
+        let this = self.clone();
         spawn_local(async move {
-            job.reply.room = granted.await.ok();
+            job.reply.room = match granted {
+                Some(granted) => granted.await.ok(),
+                None => Some(job.reply.pool.take_anyway(bytes)),
+            };
             this.resume(job);
             this.flush();
         });

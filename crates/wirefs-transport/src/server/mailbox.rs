@@ -39,6 +39,7 @@ pub(crate) trait Outlet: Send + Sync {
     fn send(&self, reply: Reply) -> Sent;
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost a reply an allocation")]
 pub(crate) enum Sent {
     Wholly,
     /// The connection's task has to send the rest.

@@ -99,6 +99,10 @@ impl Inbox {
         Self { pool, staging: None, staged: 0..0, placing: None, expects_large: false }
     }
 
+    pub(super) fn is_placing(&self) -> bool {
+        self.placing.is_some()
+    }
+
     /// Whether bytes have arrived that no event has yet handed over.
     pub fn holds_bytes(&self) -> bool {
         self.placing.is_some() || !self.staged.is_empty()

@@ -175,7 +175,9 @@ impl<S: Service> Connection<S> {
         if self.ready.len() >= REPLIES_PER_SEND || self.unsent_bytes >= UNSENT_BYTES_LIMIT {
             return Ok(Break(Pause::SendReplies));
         }
-        if self.dispatcher.is_full() || self.dispatcher.is_draining() {
+        // A record that has its buffer is read to the end, since suspended calls may need that.
+        let is_full = !self.inbox.is_placing() && self.dispatcher.is_full();
+        if is_full || self.dispatcher.is_draining() {
             return Ok(Break(Pause::AwaitRoom));
         }
         let message = match self.inbox.next_event().map_err(io::Error::other)? {
