@@ -3,11 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::Command;
 
 use super::{System, names, number, text};
 use crate::report::{Pcie, Port};
 
-const RDMA_ERRORS: [&str; 13] = [
+const RDMA_ERRORS: [&str; 19] = [
     "counters/symbol_error",
     "counters/link_error_recovery",
     "counters/link_downed",
@@ -21,13 +22,30 @@ const RDMA_ERRORS: [&str; 13] = [
     "hw_counters/local_ack_timeout_err",
     "hw_counters/rnr_nak_retry_err",
     "hw_counters/retry_exceeded_err",
+    // bnxt_re
+    "hw_counters/to_retransmits",
+    "hw_counters/seq_err_naks_rcvd",
+    "hw_counters/oos_drop_count",
+    "hw_counters/max_retry_exceeded",
+    "hw_counters/rnr_naks_rcvd",
+    // irdma
+    "hw_counters/RetransSegs",
 ];
-const RDMA_PAUSES: [&str; 4] = [
+const RDMA_PAUSES: [&str; 9] = [
     "counters/port_xmit_wait",
     "hw_counters/np_cnp_sent",
     "hw_counters/np_ecn_marked_roce_packets",
     "hw_counters/rp_cnp_handled",
+    // bnxt_re
+    "hw_counters/tx_cnp_pkts",
+    "hw_counters/rx_cnp_pkts",
+    // irdma
+    "hw_counters/cnpSent",
+    "hw_counters/cnpHandled",
+    "hw_counters/RxECNMrkd",
 ];
+/// Each driver has its own names for pause frames, which have one of these words.
+const PAUSE_WORDS: [&str; 3] = ["pause", "pfc", "xoff"];
 const INTERFACE_ERRORS: [&str; 5] = [
     "statistics/rx_errors",
     "statistics/tx_errors",
@@ -68,8 +86,27 @@ impl System {
     fn beneath(&self, interface: &str, levels: usize) -> Vec<String> {
         let entries = names(self.0.join("sys/class/net").join(interface));
         let lower = entries.iter().filter_map(|entry| entry.strip_prefix("lower_"));
-        let lower = lower.filter(|_| levels > 0).flat_map(|name| self.beneath(name, levels - 1));
-        lower.chain([interface.into()]).collect()
+        let lower = lower.filter(|name| levels > 0 && !self.is_standby(name));
+        lower.flat_map(|name| self.beneath(name, levels - 1)).chain([interface.into()]).collect()
+    }
+
+    /// Such a member of a bond carries nothing until another fails.
+    fn is_standby(&self, interface: &str) -> bool {
+        let state = self.0.join("sys/class/net").join(interface).join("bonding_slave/state");
+        text(state).as_deref() == Some("backup")
+    }
+
+    /// Sysfs has none of these counters, so they come from ethtool where it is installed.
+    fn pause_frames(&self, interface: &str) -> BTreeMap<String, u64> {
+        let ethtool =
+            Command::new(self.0.join("usr/sbin/ethtool")).args(["-S", interface]).output();
+        let listing = ethtool.map(|output| output.stdout).unwrap_or_default();
+        let counter = |line: &str| {
+            let (name, value) = line.trim().split_once(": ")?;
+            let is_pause = PAUSE_WORDS.iter().any(|word| name.contains(word));
+            Some((name.to_owned(), value.parse().ok().filter(|value| is_pause && *value > 0)?))
+        };
+        String::from_utf8_lossy(&listing).lines().filter_map(counter).collect()
     }
 
     fn interface(&self, name: &str) -> Port {
@@ -104,6 +141,9 @@ impl System {
         let tos = format!("sys/kernel/config/rdma_cm/{device}/ports/{port}/default_roce_tos");
         let mut errors = counters(&folder, &RDMA_ERRORS);
         errors.extend(beside.errors);
+        let mut pauses = counters(&folder, &RDMA_PAUSES);
+        let ethernet = interface.as_deref().filter(|_| link_layer == "Ethernet");
+        pauses.extend(ethernet.map(|name| self.pause_frames(name)).unwrap_or_default());
         Port {
             name: format!("{device}/{port}"),
             rdma: Some(link_layer),
@@ -114,7 +154,7 @@ impl System {
             firmware: text(card.join("fw_ver")).filter(|version| !version.is_empty()),
             traffic_class: number(self.0.join(tos)),
             errors,
-            pauses: counters(&folder, &RDMA_PAUSES),
+            pauses,
             ..self.card(&card.join("device"))
         }
     }

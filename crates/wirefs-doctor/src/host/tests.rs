@@ -131,12 +131,58 @@ fn roce_under_a_vlan_is_found_and_checked() {
     tree.put("sys/class/net", &[("eth2/mtu", "1500"), ("eth2.7/operstate", "up")]);
     let counters = [("hw_counters/packet_seq_err", "12"), ("hw_counters/np_cnp_sent", "900")];
     tree.put("sys/class/infiniband/mlx5_0/ports/1", &counters);
+    let unseen = tree.report(Some("eth2.7")).findings;
+    assert!(unseen.iter().any(|it| it.title.contains("cannot be seen")), "{unseen:?}");
+    assert!(!unseen.iter().any(|it| it.title.contains("has no traffic class")));
+
+    tree.put("sys/kernel/config/rdma_cm/mlx5_0/ports/1", &[("default_roce_tos", "0")]);
     let expected = ["link-errors", "small-mtu", "roce-traffic-class", "link-congestion"];
     assert_eq!(ids(&tree.report(Some("eth2.7"))), expected);
 
     tree.put("sys/kernel/config/rdma_cm/mlx5_0/ports/1", &[("default_roce_tos", "106")]);
     assert!(!ids(&tree.report(Some("eth2.7"))).contains(&"roce-traffic-class"));
     assert_eq!(ids(&tree.report(Some("lo"))), [""; 0]);
+}
+
+#[test]
+fn other_drivers_have_other_names_for_their_counters() {
+    for (device, error, pause) in
+        [("bnxt_re0", "to_retransmits", "rx_cnp_pkts"), ("irdma0", "RetransSegs", "cnpSent")]
+    {
+        let tree = Tree::new();
+        tree.card(device, "eth2", "Ethernet", "100 Gb/sec (4X EDR)");
+        let counters = format!("sys/class/infiniband/{device}/ports/1/hw_counters");
+        tree.put(&counters, &[(error, "3"), (pause, "4")]);
+        let port = &tree.report(None).hosts[0].ports[0];
+        assert_eq!((port.errors.get(error), port.pauses.get(pause)), (Some(&3), Some(&4)));
+    }
+}
+
+#[test]
+fn pause_frames_come_from_ethtool() {
+    let tree = Tree::new();
+    tree.card("mlx5_0", "eth2", "Ethernet", "100 Gb/sec (4X EDR)");
+    let listing = "NIC statistics:\n  rx_packets: 9\n  rx_prio3_pause: 7\n  tx_prio3_pause: 0";
+    tree.put("usr/sbin", &[("script", &format!("#!/bin/sh\n[ $2 = eth2 ] && echo '{listing}'"))]);
+    // A file that this process has written may be busy while another test forks.
+    let [script, ethtool] = ["script", "ethtool"].map(|it| tree.0.path().join("usr/sbin").join(it));
+    assert!(
+        std::process::Command::new("install").args([script, ethtool]).status().unwrap().success()
+    );
+    assert_eq!(tree.report(None).hosts[0].ports[0].pauses, [("rx_prio3_pause".into(), 7)].into());
+}
+
+#[test]
+fn the_standby_member_of_a_bond_is_not_in_use() {
+    let tree = Tree::new();
+    for (member, state) in [("eth0", "active"), ("eth1", "backup")] {
+        let folder = format!("sys/class/net/{member}");
+        tree.link(&format!("{folder}/device"), PCI).put(&folder, &[("bonding_slave/state", state)]);
+        tree.link(&format!("sys/class/net/bond0/lower_{member}"), &folder);
+    }
+    let ports = tree.system().ports(Some("bond0"));
+    let in_use = ports.iter().filter(|port| port.in_use == Some(true)).map(|port| &port.name);
+    assert!(in_use.eq(["bond0", "eth0"]), "{ports:?}");
 }
 
 #[test]
@@ -170,7 +216,9 @@ fn a_port_that_is_down_matters_only_if_it_is_used() {
 #[test]
 fn omni_path_under_lustre_gets_its_module_options() {
     let tree = Tree::new();
-    tree.card("hfi1_0", "ib0", "InfiniBand", "100 Gb/sec (4X EDR)");
+    tree.card("opap129s0", "ib0", "InfiniBand", "100 Gb/sec (4X EDR)");
+    fs::remove_file(tree.0.path().join(PCI).join("driver")).unwrap();
+    tree.link(&format!("{PCI}/driver"), "sys/bus/pci/drivers/hfi1");
     let parameters = |connections, credits, queues| {
         let lnet = [("conns_per_peer", connections), ("peer_credits", credits)];
         tree.put("sys/module/ko2iblnd/parameters", &lnet);

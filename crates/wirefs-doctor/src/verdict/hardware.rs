@@ -136,8 +136,18 @@ fn roce_traffic_class(name: &str, port: &Port) -> Option<Finding> {
     (is_roce_card && is_troubled && port.traffic_class.unwrap_or(0) == 0).then(|| {
         let folder = format!("/sys/kernel/config/rdma_cm/{device}");
         let file = quote(&format!("{folder}/ports/{number}/default_roce_tos"));
+        // The setting outlives the folder that shows it.
+        if port.traffic_class.is_none() {
+            let title = format!("The traffic class of RoCE on {name} cannot be seen.");
+            return Finding::new("roce-traffic-class", Severity::Note, title)
+                .because(["It loses or delays packets, and its folder in configfs is absent.".into()])
+                .fixed_by(
+                    "Show the class, and run the doctor again:",
+                    vec![format!("mkdir -p {}", quote(&folder)), format!("cat {file}")],
+                );
+        }
         Finding::new("roce-traffic-class", Severity::Advice, format!("RoCE on {name} has no traffic class."))
-            .because(["It loses or delays packets, and default_roce_tos is 0 or unset.".into()])
+            .because(["It loses or delays packets, and default_roce_tos is 0.".into()])
             .fixed_by(
                 "Set the class of the fabric's lossless queue, which is often 106 (DSCP 26 with ECN), and mount again:",
                 vec![format!("mkdir -p {}", quote(&folder)), format!("echo 106 > {file}")],
@@ -160,7 +170,9 @@ fn low_memlock(host: &Host) -> Option<Finding> {
 }
 
 fn has_omni_path(host: &Host) -> bool {
-    host.ports.iter().any(|port| port.name.starts_with("hfi1"))
+    // udev renames `hfi1_0` to `opa…`, and an older report may lack the driver.
+    let mut names = host.ports.iter().flat_map(|port| port.driver.iter().chain([&port.name]));
+    names.any(|name| name.starts_with("hfi1"))
 }
 
 fn lnet_connections(host: &Host) -> Option<Finding> {
