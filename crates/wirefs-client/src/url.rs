@@ -101,6 +101,9 @@ pub struct Url {
     pub gid: Option<u32>,
     /// The traffic class of RDMA connections, which picks RoCE's lossless queue.
     pub traffic_class: Option<u8>,
+    /// Over RDMA, lets the server reach the client's buffers outside of calls too, which spares each
+    /// call a memory window or a registration. By default false.
+    pub trust_server: Option<bool>,
 }
 
 impl Url {
@@ -147,10 +150,11 @@ impl Url {
             "uid" => self.uid = Some(parse(value)?),
             "gid" => self.gid = Some(parse(value)?),
             "traffic_class" => self.traffic_class = Some(parse(value)?),
+            "trust_server" => self.trust_server = Some(parse(value)?),
             _ => {
                 return Err("no such option; there are version, proto, nconnect, io_size, rail, \
-                    rdma_port, mount_port, timeout, uncommitted, uid, gid and traffic_class, \
-                    and a ? in a name is written %3F"
+                    rdma_port, mount_port, timeout, uncommitted, uid, gid, traffic_class and \
+                    trust_server, and a ? in a name is written %3F"
                     .into());
             }
         }
@@ -173,6 +177,7 @@ impl Url {
             ("uid", text(self.uid)),
             ("gid", text(self.gid)),
             ("traffic_class", text(self.traffic_class)),
+            ("trust_server", text(self.trust_server)),
         ];
         let rails = self.rails.iter().map(|rail| ("rail", rail.clone()));
         single.into_iter().filter_map(|(option, value)| Some((option, value?))).chain(rails)
@@ -257,7 +262,7 @@ mod tests {
     fn every_option_is_read_and_written_back() {
         let text = "nfs://[::1]:3049/a%20b/%FF%3F?version=4.1&proto=rdma&nconnect=4&io_size=4096\
             &rdma_port=1&mount_port=2&timeout=1.5&uncommitted=9&uid=3&gid=4&traffic_class=5\
-            &rail=b%26%2B&rail=::2%2512";
+            &trust_server=true&rail=b%26%2B&rail=::2%2512";
         let url: Url = text.parse().unwrap();
         assert_eq!((url.host.as_str(), url.port), ("::1", Some(3049)));
         assert_eq!(url.path.as_os_str().as_bytes(), b"/a b/\xff?");

@@ -245,3 +245,9 @@ fn connections_spread_over_the_loops_and_idle_loops_give_their_memory_back() {
     assert!(server.budget().mapped_bytes() > 0);
     wait_until(|| server.budget().mapped_bytes() == 0);
 }
+
+#[tokio::test]
+async fn our_client_answers_callbacks() {
+    let ((echo, _server, address), pool) = (start(), Pool::new(Budget::new(usize::MAX)));
+    expect_callbacks_answered(&echo, &Connection::tcp(address, &pool).await.unwrap(), &pool).await;
+}

@@ -40,6 +40,9 @@ impl Endpoint {
         let greeted = caller.promptly(async {
             let connection = match transport {
                 Transport::Tcp => Connection::tcp(address, &caller.pool).await,
+                Transport::Rdma if caller.trusts_server => {
+                    Connection::rdma_trusting(address, &caller.pool, traffic_class).await
+                }
                 Transport::Rdma => Connection::rdma(address, &caller.pool, traffic_class).await,
             };
             let connection = connection.map_err(|error| Error::from_io(&error))?;

@@ -64,6 +64,9 @@ pub struct Lost {
     pub sink: Option<Buffer>,
 }
 
+/// Takes an RPC call from the server, and returns the reply, of under 1,000 bytes. It must not wait.
+pub type CallbackHandler = Arc<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync>;
+
 /// A handle on one connection, which closes when the last handle is dropped.
 #[derive(Clone)]
 pub struct Connection(Arc<Handle>);
@@ -99,6 +102,11 @@ impl Connection {
         async move {
             answer.await.unwrap_or_else(|_| Err(Lost { cause: submission::closed(), sink: None }))
         }
+    }
+
+    /// Has `handler` answer the server's calls from now on. Until then they are dropped.
+    pub fn serve_callbacks(&self, handler: CallbackHandler) {
+        *self.0.0.callback_handler.lock() = Some(handler);
     }
 
     /// Ends the connection now. Calls in flight fail with [`Lost`].

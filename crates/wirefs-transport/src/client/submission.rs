@@ -14,7 +14,7 @@ use wirefs_proto::xdr::{Decoder, padding};
 use wirefs_sys::buffer::Buffer;
 use wirefs_sys::sync::LocalMutex;
 
-use super::{Lost, Request, Response, Sink};
+use super::{CallbackHandler, Lost, Request, Response, Sink};
 
 pub(crate) fn malformed_reply() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the server sent a malformed reply")
@@ -78,6 +78,7 @@ impl Submission {
 pub(super) struct Queue {
     waiting: LocalMutex<Waiting>,
     has_ended: AtomicBool,
+    pub callback_handler: LocalMutex<Option<CallbackHandler>>,
 }
 
 #[derive(Default)]
@@ -151,6 +152,12 @@ impl Submissions {
         Ok(())
     }
 
+    /// The reply to a call from the server.
+    pub fn answer_callback(&self, call: &[u8]) -> Option<Vec<u8>> {
+        let handler = self.queue.callback_handler.lock().clone()?;
+        handler(call)
+    }
+
     /// Ends the connection, failing `outstanding` and every call that is queued or still to come.
     pub fn fail(&mut self, cause: &Arc<io::Error>, outstanding: impl Iterator<Item = Submission>) {
         self.queue.end(cause);
@@ -161,5 +168,7 @@ impl Submissions {
 impl Drop for Submissions {
     fn drop(&mut self) {
         self.queue.close();
+        // The handler may hold a handle on the connection.
+        let _handler = self.queue.callback_handler.lock().take();
     }
 }

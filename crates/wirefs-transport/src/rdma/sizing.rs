@@ -11,6 +11,8 @@ pub(super) const INLINE: InlineSizes = InlineSizes { send_bytes: 9 << 10, receiv
 
 /// Callbacks in flight on a connection. Each has a receive of its own for its reply.
 pub(super) const CALLBACK_CREDITS: usize = 2;
+/// What our client grants its server.
+pub(super) const CLIENT_CALLBACK_CREDITS: usize = 1;
 const MOST_CREDITS: usize = 64;
 /// Drivers pin their queues, so a low memlock limit makes these shorter.
 const MOST_CREDITS_WHEN_LIMITED: usize = 16;

@@ -127,7 +127,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Returns whether any reply was complete.
+    /// Returns whether any message was complete.
     fn deliver_replies(&mut self) -> io::Result<bool> {
         let mut delivered = false;
         loop {
@@ -141,6 +141,16 @@ impl Driver {
                     let call = xid.and_then(|xid| self.outstanding.get_mut(&xid));
                     let target = call.and_then(|call| target_in_sink(call, prefix));
                     self.inbox.place(target);
+                    continue;
+                }
+                Event::Whole(record) if !rpc::is_reply(record) => {
+                    // A server that calls and does not read goes unanswered.
+                    if self.outbox.len() < 2 * OUTSTANDING_LIMIT
+                        && let Some(head) = self.submissions.answer_callback(record)
+                    {
+                        self.outbox.push(Call { head, data: None });
+                        delivered = true;
+                    }
                     continue;
                 }
                 Event::Whole(record) => {
@@ -172,7 +182,6 @@ impl Driver {
     }
 }
 
-/// Callbacks have no place here, since no session of ours asks for a back channel.
 fn reply_xid(message: &[u8]) -> Option<u32> {
     rpc::xid(message).filter(|_| rpc::is_reply(message))
 }

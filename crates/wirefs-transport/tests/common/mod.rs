@@ -13,7 +13,7 @@ use wirefs_proto::xdr::{Decoder, Encoder};
 use wirefs_sys::Patience;
 use wirefs_sys::buffer::{PAGE_BYTES, Pool};
 use wirefs_sys::ring::{Direction, FileTransfer};
-use wirefs_transport::client::{Data, Request, Sink};
+use wirefs_transport::client::{Connection, Data, Request, Sink};
 use wirefs_transport::server::{
     BackChannel, Call, Peer, Placement, Reply, Server, Service, Settings, Signal, Step, Wait,
 };
@@ -220,4 +220,20 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "it never came to pass");
         std::thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// Has the server call the client many times, and checks the replies.
+pub async fn expect_callbacks_answered(echo: &Echo, connection: &Connection, pool: &Pool) {
+    let answer = |call: &[u8]| Some(message(Decoder::new(call).u32().ok()?, ANSWER, b"done"));
+    connection.serve_callbacks(Arc::new(answer));
+    connection.call(request(pool, 1, INLINE, b"")).await.unwrap();
+    let channel = echo.back_channel.lock().unwrap().take().unwrap();
+    (0..100).for_each(|xid| assert!(channel.send(message(xid, INLINE, b"recall"))));
+    let deadline = Instant::now() + PATIENCE;
+    while echo.callback_replies.lock().unwrap().len() < 100 {
+        assert!(Instant::now() < deadline, "a callback was never answered");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    let expected: Vec<_> = (0..100).map(|xid| message(xid, ANSWER, b"done")).collect();
+    assert_eq!(*echo.callback_replies.lock().unwrap(), expected);
 }

@@ -20,7 +20,7 @@ use wirefs_verbs::{CompletionQueue, Device, Domain, Endpoint, Event, QueuePair, 
 pub(super) use requester::Requester;
 
 use super::completions::Completions;
-use super::sizing::{INLINE, sizes};
+use super::sizing::{CLIENT_CALLBACK_CREDITS, INLINE, sizes};
 use super::{Events, MEMORY_RETRY, Pause};
 use crate::client::Connection;
 
@@ -118,7 +118,7 @@ impl Wire {
         step().await?;
 
         let device = endpoint.device()?;
-        let sizes = sizes(device.limits(), INLINE, 0)?;
+        let sizes = sizes(device.limits(), INLINE, CLIENT_CALLBACK_CREDITS)?;
         let queue = CompletionQueue::new(&device, sizes.completions())?;
         let domain = domain_for(&device, role, server.ip())?;
         let mut pair = QueuePair::new(endpoint, &domain, &queue, sizes)?;

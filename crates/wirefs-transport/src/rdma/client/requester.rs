@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use rustc_hash::FxHashMap;
-use wirefs_proto::rdma::{Body, Header, InlineSizes, Unusable};
+use wirefs_proto::rdma::{Body, Header, InlineSizes, Lists, Unusable, encode_header};
 use wirefs_proto::rpc;
+use wirefs_proto::xdr::Encoder;
 use wirefs_sys::buffer::Pool;
 
 use super::call::{Answer, Call};
 use crate::client::{Submission, Submissions, malformed_reply};
 use crate::rdma::Pause;
 use crate::rdma::link::Link;
+use crate::rdma::sizing::CLIENT_CALLBACK_CREDITS;
 
 pub(in crate::rdma) struct Requester<L: Link> {
     outstanding: FxHashMap<u32, Call<L>>,
@@ -25,6 +27,8 @@ pub(in crate::rdma) struct Requester<L: Link> {
     submissions: Submissions,
     /// The next call, which found no room under the memlock limit.
     waiting: Option<Submission>,
+    /// The replies to callbacks, until the link can send them.
+    callback_replies: VecDeque<Vec<u8>>,
     credits: usize,
     receives: usize,
     inline: InlineSizes,
@@ -34,15 +38,16 @@ pub(in crate::rdma) struct Requester<L: Link> {
 
 impl<L: Link> Requester<L> {
     pub fn new(submissions: Submissions, link: &mut L, inline: InlineSizes, pool: Pool) -> Self {
-        let receives = link.set_receives(usize::MAX);
+        let receives = (link.set_receives(usize::MAX) - CLIENT_CALLBACK_CREDITS).max(1);
         // There is one credit until the first reply (RFC 8166 §3.3.3).
         let (outstanding, credits) = (FxHashMap::default(), 1);
-        let (answered, waiting, header) = Default::default();
+        let (answered, waiting, callback_replies, header) = Default::default();
         Self {
             outstanding,
             answered,
             submissions,
             waiting,
+            callback_replies,
             credits,
             receives,
             inline,
@@ -61,6 +66,7 @@ impl<L: Link> Requester<L> {
             self.take_reply(message)?;
             link.release_message();
         }
+        self.send_callback_replies(link);
         let is_revoked = |(call, _): &(Call<L>, Answer), link: &mut L| call.revoke(link);
         self.answered.iter().for_each(|answered| _ = is_revoked(answered, link));
         while self.answered.front().is_some_and(|answered| is_revoked(answered, link))
@@ -92,6 +98,26 @@ impl<L: Link> Requester<L> {
         Ok(Pause::Event)
     }
 
+    /// Each goes inline, with no chunks (RFC 8167 §5.3).
+    fn send_callback_replies(&mut self, link: &mut L) {
+        while link.can_send()
+            && let Some(reply) = self.callback_replies.pop_front()
+        {
+            let (xid, credits) = (rpc::xid(&reply).unwrap_or(0), CLIENT_CALLBACK_CREDITS as u32);
+            self.header.clear();
+            encode_header(
+                &mut Encoder::new(&mut self.header),
+                xid,
+                credits,
+                &Lists::default(),
+                true,
+            );
+            if self.header.len() + reply.len() <= self.inline.send_bytes {
+                link.send(&[&self.header, &reply]);
+            }
+        }
+    }
+
     /// Ends the connection, and every call with it.
     pub fn fail(mut self, mut link: L, cause: io::Error) {
         // The server must have lost its way into our memory before callers get that back.
@@ -110,8 +136,12 @@ impl<L: Link> Requester<L> {
             Err(Unusable::Refuse { .. }) => return Err(malformed_reply()),
         };
         let (lists, inline) = match header.body {
-            // No session of ours asks for callbacks.
-            Body::Message { inline: Some(rpc), .. } if !rpc::is_reply(rpc) => return Ok(()),
+            Body::Message { inline: Some(rpc), .. } if !rpc::is_reply(rpc) => {
+                if self.callback_replies.len() < self.receives {
+                    self.callback_replies.extend(self.submissions.answer_callback(rpc));
+                }
+                return Ok(());
+            }
             Body::Message { lists, inline } => (lists, inline),
             Body::Refused(refusal) => {
                 let reason = format!("the server refused a call: {refusal}");

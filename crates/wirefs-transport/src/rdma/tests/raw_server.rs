@@ -23,7 +23,7 @@ impl Rig {
         let (connection, submissions) = Connection::with_queue();
         let inline = InlineSizes { send_bytes: 1024, receive_bytes: 1024 };
         let [mut link, server] =
-            [6, 99].map(|receives| SoftLink::new(&fabric, sizes(receives, 1024), usize::MAX));
+            [7, 99].map(|receives| SoftLink::new(&fabric, sizes(receives, 1024), usize::MAX));
         let requester = Requester::new(submissions, &mut link, inline, pool.clone());
         Self { connection, requester, link, server, pool }
     }
