@@ -13,8 +13,8 @@ use crate::ffi::{self, Handle};
 use crate::memlock::{self, Purpose};
 use crate::region::{Keys, RawDomain, Region};
 use crate::shared_receives::SharedReceives;
-use crate::slots::{Slot, Slots};
-use crate::{Device, Error, Result};
+use crate::slots::{Block, Slot, Slots};
+use crate::{Device, Error, Result, Sizes};
 
 /// The message slots of all connections in one role grow no further once they take this much.
 const MESSAGE_BYTES_LIMIT: usize = 120 << 20;
@@ -152,7 +152,7 @@ impl Domain {
             unsafe { Region::new(domain, slab.memory().as_ptr(), flags, Purpose::Slab) }
         };
         let cell = SlabRegion::default();
-        if self.role == Role::Server && memlock::limit_bytes().is_none() {
+        if self.registers_in_background() {
             let (domain, slab, cell) = (self.raw.clone(), slab.clone(), cell.clone());
             tokio::task::spawn_blocking(move || {
                 let _ = cell.set(register(&domain, &slab).ok());
@@ -167,12 +167,57 @@ impl Domain {
         Ok(cell)
     }
 
-    /// One that `is_needed` is given past the role's limit.
-    pub(crate) fn take_slot(&self, bytes: usize, is_needed: bool) -> Result<Slot> {
+    /// Under a memlock limit nothing is registered ahead of need, and a refusal must come at once.
+    fn registers_in_background(&self) -> bool {
+        self.role == Role::Server && memlock::limit_bytes().is_none()
+    }
+
+    /// Registers, on this thread, what the slots of one more connection will take.
+    pub fn reserve(&self, sizes: &Sizes) -> Result<()> {
+        let wanted = sizes.receives + sizes.sends;
+        for bytes in [sizes.receive_bytes, sizes.send_bytes] {
+            if self.registers_in_background()
+                && self.with_slots(bytes, |slots| slots.free.len() < wanted)
+            {
+                self.add_slots(bytes, 2 * wanted)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn add_slots(&self, bytes: usize, least: usize) -> Result<()> {
+        let count = self.with_slots(bytes, |slots| slots.next_block_slots()).max(least);
+        let block = Block::new(&self.raw, count, bytes)?;
+        self.with_slots(bytes, |slots| slots.add(block));
+        Ok(())
+    }
+
+    /// One that `is_needed` is given past the role's limit, and registered here if need be.
+    pub(crate) fn take_slot(self: &Arc<Self>, bytes: usize, is_needed: bool) -> Result<Slot> {
         if !is_needed && self.role.message_bytes() >= self.role.message_bytes_limit() {
             return Err(Error::Memlock);
         }
-        let slot = self.with_slots(bytes, |slots| slots.take(&self.raw, bytes))?;
+        let is_background = self.registers_in_background();
+        let slot = loop {
+            let (slot, grows) = self.with_slots(bytes, |slots| {
+                let slot = slots.free.pop();
+                let is_due = is_background && slots.are_low();
+                (slot, is_due && !std::mem::replace(&mut slots.is_growing, true))
+            });
+            if grows {
+                let domain = self.clone();
+                tokio::task::spawn_blocking(move || {
+                    let _ = domain.add_slots(bytes, 0);
+                    domain.with_slots(bytes, |slots| slots.is_growing = false);
+                });
+            }
+            match slot {
+                Some(slot) => break slot,
+                None if is_background && !is_needed => return Err(Error::Registering),
+                None => self.add_slots(bytes, 0)?,
+            }
+        };
         self.role.gauge().fetch_add(bytes, Relaxed);
         Ok(slot)
     }

@@ -46,26 +46,16 @@ impl Slot {
     }
 }
 
-/// Slots of one size. They stay registered as long as their domain lives.
-#[derive(Default)]
-pub(crate) struct Slots {
-    pub free: Vec<Slot>,
-    count: usize,
-    blocks: Vec<(Region, Mapping)>,
+/// One registration. The fields drop in this order.
+pub(crate) struct Block {
+    slots: Vec<Slot>,
+    _region: Region,
+    _mapping: Mapping,
 }
 
-impl Slots {
-    pub fn take(&mut self, domain: &Arc<RawDomain>, slot_bytes: usize) -> Result<Slot> {
-        if self.free.is_empty() {
-            self.grow(domain, slot_bytes)?;
-        }
-        self.free.pop().ok_or(Error::Memlock)
-    }
-
+impl Block {
     #[cold]
-    fn grow(&mut self, domain: &Arc<RawDomain>, slot_bytes: usize) -> Result<()> {
-        let most = memlock::limit_bytes().map_or(MOST_BLOCK_SLOTS, |_| LEAST_BLOCK_SLOTS);
-        let count = self.count.clamp(LEAST_BLOCK_SLOTS, most);
+    pub fn new(domain: &Arc<RawDomain>, count: usize, slot_bytes: usize) -> Result<Self> {
         let (length, action) = (count * slot_bytes, "map message buffers");
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
@@ -74,16 +64,42 @@ impl Slots {
                 .map_err(|errno| Error::Refused { action, source: errno.into() })?;
         let mapping = Mapping { base: Handle::new(base.cast(), action)?, length };
         let bytes = ptr::slice_from_raw_parts_mut(base.cast(), length);
-        // SAFETY: the region comes before the mapping in their pair, so it is dropped first.
+        // SAFETY: the region is dropped before the mapping, here and in the block.
         let region =
             unsafe { Region::new(domain, bytes, ffi::IBV_ACCESS_LOCAL_WRITE, Purpose::Mailbox) }?;
-        let key = region.keys.local;
-        self.blocks.push((region, mapping));
-        for index in 0..count {
+        let slot = |index| {
             let start = Handle::new(base.cast::<u8>().wrapping_add(index * slot_bytes), action)?;
-            self.free.push(Slot { start, key });
-        }
-        self.count += count;
-        Ok(())
+            Ok(Slot { start, key: region.keys.local })
+        };
+        let slots = (0..count).map(slot).collect::<Result<_>>()?;
+        Ok(Self { slots, _region: region, _mapping: mapping })
+    }
+}
+
+/// Slots of one size. They stay registered as long as their domain lives.
+#[derive(Default)]
+pub(crate) struct Slots {
+    pub free: Vec<Slot>,
+    /// Whether another thread is making the next block.
+    pub is_growing: bool,
+    count: usize,
+    blocks: Vec<Block>,
+}
+
+impl Slots {
+    pub fn next_block_slots(&self) -> usize {
+        let most = memlock::limit_bytes().map_or(MOST_BLOCK_SLOTS, |_| LEAST_BLOCK_SLOTS);
+        self.count.clamp(LEAST_BLOCK_SLOTS, most)
+    }
+
+    /// Whether it is time to start on the next block.
+    pub fn are_low(&self) -> bool {
+        self.free.len() < self.count.min(MOST_BLOCK_SLOTS) / 4
+    }
+
+    pub fn add(&mut self, mut block: Block) {
+        self.count += block.slots.len();
+        self.free.append(&mut block.slots);
+        self.blocks.push(block);
     }
 }

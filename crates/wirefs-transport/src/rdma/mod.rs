@@ -1,7 +1,7 @@
 //! RPC over RDMA (RFC 8166), on a reliable connection.
 //!
 //! Chunks and credits are the work of `server/responder.rs` and `client/requester.rs`. They see
-//! only a `Link`, so tests run them on a queue pair in software. The other files drive a device.
+//! only a `Link`, so tests can also feed them bad messages. The other files drive a device.
 
 mod client;
 mod completions;
@@ -41,6 +41,13 @@ fn wake_for_memory(timer: &mut Pin<Box<Sleep>>, cx: &mut Context<'_>) {
     if timer.as_mut().poll(cx).is_ready() {
         cx.waker().wake_by_ref();
     }
+}
+
+/// For what waits for a device's firmware. Each loop has one thread for that.
+async fn off_the_loop<T: Send + 'static>(
+    step: impl FnOnce() -> wirefs_verbs::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    Ok(tokio::task::spawn_blocking(step).await??)
 }
 
 /// Fails as `Unsupported`, with one line that says why, if this process cannot use RDMA.

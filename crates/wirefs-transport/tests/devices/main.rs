@@ -94,10 +94,7 @@ async fn on_every_device_parallel_calls_keep_their_bytes_and_nothing_slow_runs_o
         site.expect_no_faults();
         assert_eq!(site.echo.misaligned.load(SeqCst), 0);
         let tally = site.device.tally();
-        let mut on_loops =
-            tally.slow_calls.iter().filter(|((it, _), _)| it.starts_with("wirefs-loop"));
-        // Only the slots for messages are added on the loop, in blocks that double.
-        assert!(on_loops.all(|((_, call), count)| *call == "register" && *count < 8), "{tally:?}");
+        assert!(!tally.slow_calls.keys().any(|(it, _)| it.starts_with("wirefs-loop")), "{tally:?}");
         assert_eq!(tally.inline_sends > 0, profile.inline_bytes > 0, "{}", profile.name);
     }
 }
@@ -107,13 +104,10 @@ async fn steady_work_registers_nothing_on_a_loop_and_idle_memory_is_freed_off_it
     let site = Site::new(HFI1);
     let connection = site.connect().await;
     let count = || site.server.counters().iter().map(|it| it.registrations.get()).sum::<u64>();
-    site.exchange(&connection).await;
-    let warm = count();
     for _ in 0..10 {
         site.exchange(&connection).await;
     }
-    // A deeper burst than any before may still double the slots for messages.
-    assert!(count() <= warm + 2, "{warm} then {}", count());
+    assert_eq!(count(), 0);
     wait_until(|| site.server.budget().mapped_bytes() == 0);
     let freed_on = |thread: &str| {
         let calls = site.device.tally().slow_calls;
@@ -216,5 +210,14 @@ fn among_2000_connections_a_busy_one_gets_64_credits_in_bounded_memory() {
         site.expect_no_faults();
         drop(client);
         wait_until(|| Role::Server.message_bytes() == 0);
+    }
+}
+
+#[tokio::test]
+async fn our_client_answers_callbacks() {
+    for profile in ALL {
+        let site = Site::new(profile);
+        expect_callbacks_answered(&site.echo, &site.connect().await, &site.pool).await;
+        site.expect_no_faults();
     }
 }

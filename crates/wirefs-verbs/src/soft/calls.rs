@@ -232,7 +232,10 @@ fn table() -> Api {
          -> *mut ibv_cq {
             let (raw, channel, capacity) =
                 (leak(ibv_cq { context }), channel.addr(), entries as usize);
-            fabric()
+            let mut fabric = fabric();
+            let device = fabric.device_of(context.addr());
+            fabric.note_slow_call(device, "make a completion queue");
+            fabric
                 .queues
                 .insert(raw.addr(), CompletionQueue { channel, capacity, ..Default::default() });
             raw

@@ -19,7 +19,7 @@ pub struct Tally {
     /// What would break or stall a real adapter.
     pub faults: Vec<&'static str>,
     /// The names of the threads that registered or deregistered memory, or made or destroyed a
-    /// queue pair, with how often.
+    /// queue, with how often.
     pub slow_calls: HashMap<(String, &'static str), usize>,
     pub inline_sends: usize,
     pub invalidating_sends: usize,

@@ -12,9 +12,9 @@ use wirefs_verbs::{QueuePair, registrations_on_this_thread};
 
 use super::poller::Subscription;
 use super::responder::Responder;
-use super::setup::{Accepted, are_receives_scarce, off_the_loop};
-use crate::rdma::sizing::{CALLBACK_CREDITS, LEAST_CREDITS};
-use crate::rdma::{MEMORY_RETRY, Pause, wake_for_memory};
+use super::setup::{Accepted, are_receives_scarce};
+use crate::rdma::sizing::CALLBACK_CREDITS;
+use crate::rdma::{MEMORY_RETRY, Pause, off_the_loop, wake_for_memory};
 use crate::server::{Admission, Dispatcher, EventLoop, Service};
 
 /// A connection that has been quiet for this long gives back the buffers that it still holds.
@@ -46,7 +46,7 @@ struct Connection<S: Service> {
 
 /// Serves the connection until it ends.
 pub(super) async fn serve<S: Service>(
-    Accepted { mut pair, subscription, invalidates }: Accepted,
+    Accepted { mut pair, subscription, credits, invalidates }: Accepted,
     event_loop: &Rc<EventLoop<S>>,
     admission: Admission,
 ) -> io::Result<()> {
@@ -55,7 +55,6 @@ pub(super) async fn serve<S: Service>(
     let is_iwarp = pair.domain().device().limits().is_iwarp;
     let own_pool = is_iwarp.then(|| dispatcher.pool().with_own_slabs());
     let fetch_pool = own_pool.as_ref().unwrap_or(dispatcher.pool()).clone();
-    let credits = if are_receives_scarce() { LEAST_CREDITS } else { most_credits };
     let mut connection = Connection {
         responder: Responder::new(dispatcher, fetch_pool, &mut pair, credits, invalidates),
         pair,

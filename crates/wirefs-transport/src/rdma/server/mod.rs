@@ -104,7 +104,7 @@ async fn admit<S: Service>(
     traffic_class: Option<u8>,
 ) {
     let peer = request.peer_address();
-    let found = setup::off_the_loop(move || Ok((request.device()?, request))).await;
+    let found = super::off_the_loop(move || Ok((request.device()?, request))).await;
     let (device, request) = match found {
         Ok(found) => found,
         Err(error) => return trouble::note_end(counters, "an unknown device", peer, &error),

@@ -15,8 +15,8 @@ use wirefs_verbs::{
     memlock,
 };
 
-use crate::rdma::Events;
 use crate::rdma::completions::Completions;
+use crate::rdma::{Events, off_the_loop};
 
 /// A new queue has room for this many connections like its first. Drivers pin their queues, so it
 /// is fewer under a memlock limit.
@@ -25,6 +25,8 @@ const CONNECTIONS_PER_QUEUE_WHEN_LIMITED: usize = 4;
 
 thread_local! {
     static POLLERS: RefCell<Vec<Weak<Poller>>> = const { RefCell::new(Vec::new()) };
+    /// Held while a poller is being made, so that a storm of connections makes one at a time.
+    static CHOOSING: Rc<tokio::sync::Mutex<()>> = Rc::default();
 }
 
 /// What has come for one connection.
@@ -70,8 +72,10 @@ pub(super) struct Subscription {
 
 impl Subscription {
     /// Reserves `entries` of a completion queue, for the endpoint that has `token`.
-    pub fn new(device: &Arc<Device>, token: Token, entries: usize) -> io::Result<Self> {
-        let poller = Poller::with_room(device, entries)?;
+    pub async fn new(device: &Arc<Device>, token: Token, entries: usize) -> io::Result<Self> {
+        let choosing = CHOOSING.with(Rc::clone);
+        let _alone = choosing.lock().await;
+        let poller = Poller::with_room(device, entries).await?;
         poller.room.set(poller.room.get() - entries);
         poller.subscriptions.set(poller.subscriptions.get() + 1);
         Ok(Self { poller, serial: 0, token, entries })
@@ -115,7 +119,7 @@ impl Drop for Subscription {
 }
 
 impl Poller {
-    fn with_room(device: &Arc<Device>, entries: usize) -> io::Result<Rc<Self>> {
+    async fn with_room(device: &Arc<Device>, entries: usize) -> io::Result<Rc<Self>> {
         let mut pollers: Vec<_> = POLLERS.with_borrow_mut(|pollers| {
             pollers.retain(|poller| poller.strong_count() > 0);
             pollers.iter().filter_map(Weak::upgrade).collect()
@@ -130,9 +134,12 @@ impl Poller {
             Some(_) => (CONNECTIONS_PER_QUEUE_WHEN_LIMITED, 0),
         };
         let capacity = (entries * connections + spare).min(device.limits().completions);
+        let own = device.clone();
+        let make = move || Ok((CompletionQueue::new(&own, capacity)?, EventChannel::new()?));
+        let (queue, channel) = off_the_loop(make).await?;
         let poller = Rc::new(Self {
-            queue: CompletionQueue::new(device, capacity)?,
-            events: Events::new(EventChannel::new()?)?,
+            queue,
+            events: Events::new(channel)?,
             device: device.clone(),
             numbered: RefCell::default(),
             subscriptions: Cell::new(0),
@@ -157,6 +164,9 @@ impl Poller {
                 arrivals.put(|arrivals| arrivals.closed = Some(error.kind().into()));
             }
         }
+        let queue = self.queue.clone();
+        drop((self, completions));
+        tokio::task::spawn_blocking(|| drop(queue));
     }
 
     fn poll(&self, cx: &mut Context<'_>, completions: &mut Completions) -> Poll<io::Result<()>> {

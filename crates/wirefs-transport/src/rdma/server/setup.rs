@@ -11,7 +11,8 @@ use wirefs_proto::rdma::{InlineSizes, allows_invalidation};
 use wirefs_verbs::{Device, Domain, Endpoint, Offer, QueuePair, Role, memlock};
 
 use super::poller::Subscription;
-use crate::rdma::sizing::{CALLBACK_CREDITS, INLINE, sizes};
+use crate::rdma::off_the_loop;
+use crate::rdma::sizing::{CALLBACK_CREDITS, INLINE, LEAST_CREDITS, sizes};
 
 thread_local! {
     /// One loop's domains, by the client that has them to itself.
@@ -21,6 +22,8 @@ thread_local! {
 pub(super) struct Accepted {
     pub pair: QueuePair,
     pub subscription: Subscription,
+    /// The first grant.
+    pub credits: usize,
     /// Whether a reply may withdraw its call's key.
     pub invalidates: bool,
 }
@@ -28,12 +31,6 @@ pub(super) struct Accepted {
 /// Until then, every connection has receives of its own for all its credits, and keeps them.
 pub(super) fn are_receives_scarce() -> bool {
     Role::Server.message_bytes() >= Role::Server.message_bytes_limit() / 8
-}
-
-pub(super) async fn off_the_loop<T: Send + 'static>(
-    step: impl FnOnce() -> wirefs_verbs::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    Ok(tokio::task::spawn_blocking(step).await??)
 }
 
 pub(super) async fn accept(
@@ -45,21 +42,26 @@ pub(super) async fn accept(
     let inline = INLINE.agree(InlineSizes::decode(&offer.private_data));
     let sizes = sizes(device.limits(), inline, CALLBACK_CREDITS)?;
     let invalidates = device.invalidates() && allows_invalidation(&offer.private_data);
-    let mut subscription = Subscription::new(&device, request.token(), sizes.completions())?;
+    let mut subscription = Subscription::new(&device, request.token(), sizes.completions()).await?;
     let (queue, channel) = (subscription.queue().clone(), subscription.channel().clone());
-    let mut pair = off_the_loop(move || {
+    let (mut pair, credits) = off_the_loop(move || {
         request.migrate(&channel)?;
         let domain = domain_for(&device, request.peer_address().ip())?;
-        let shares = are_receives_scarce() && memlock::limit_bytes().is_none();
+        let is_scarce = are_receives_scarce();
+        let shares = is_scarce && memlock::limit_bytes().is_none();
         let new = if shares { QueuePair::sharing_receives } else { QueuePair::new };
-        new(request, &domain, &queue, sizes)
+        domain.reserve(&sizes)?;
+        let mut pair = new(request, &domain, &queue, sizes)?;
+        let wanted = if is_scarce { LEAST_CREDITS + CALLBACK_CREDITS } else { sizes.receives };
+        let credits = pair.set_receives(wanted) - CALLBACK_CREDITS;
+        Ok((pair, credits))
     })
     .await?;
     subscription.follow(&pair);
     let private_data = inline.encode_as_server(invalidates);
     let pair =
         off_the_loop(move || pair.accept(&offer, &private_data, traffic_class).map(|()| pair));
-    Ok(Accepted { pair: pair.await?, subscription, invalidates })
+    Ok(Accepted { pair: pair.await?, subscription, credits, invalidates })
 }
 
 /// With one domain for a loop, each of its slabs is registered once. On iWARP a peer learns keys,
