@@ -39,7 +39,7 @@ pub fn names(folder: &Path) -> Vec<String> {
 }
 
 /// Every path below `top`, with its type, mode, time and contents.
-fn snapshot(top: &Path) -> BTreeMap<PathBuf, (u32, i64, i64, Vec<u8>)> {
+pub fn snapshot(top: &Path) -> BTreeMap<PathBuf, (u32, i64, i64, Vec<u8>)> {
     let (mut found, mut pending) = (BTreeMap::new(), vec![top.to_owned()]);
     while let Some(path) = pending.pop() {
         let metadata = fs::symlink_metadata(&path).unwrap();
@@ -57,7 +57,19 @@ fn snapshot(top: &Path) -> BTreeMap<PathBuf, (u32, i64, i64, Vec<u8>)> {
     found
 }
 
-fn plant(tree: &Path) {
+pub fn chmod(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+/// Makes each file, and the folders above it. It holds its own path.
+pub fn write_all(top: &Path, files: &[&str]) {
+    for file in files {
+        let path = top.join(file);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, file)).unwrap();
+    }
+}
+
+pub fn plant(tree: &Path) {
     fs::create_dir_all(tree.join("deep/er/empty")).unwrap();
     for len in [0, 1, 3, 4095, 4097, 1 << 20, (2 << 20) + 1] {
         fs::write(tree.join(format!("deep/{len}")), noise(len)).unwrap();
@@ -69,7 +81,7 @@ fn plant(tree: &Path) {
     let sparse = fs::File::create(tree.join("sparse")).unwrap();
     sparse.write_all_at(b"middle", (3 << 20) + 9000).and(sparse.set_len(6 << 20)).unwrap();
     for (name, mode) in [("deep/1", 0o400), ("deep/3", 0o4751), ("deep/er", 0o1750)] {
-        fs::set_permissions(tree.join(name), fs::Permissions::from_mode(mode)).unwrap();
+        chmod(&tree.join(name), mode);
     }
 }
 

@@ -5,53 +5,18 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 
 use wirefs_client::Client;
-use wirefs_proto::rpc::ReplyHeader;
+use wirefs_proto::rpc::{CallHeader, Credential};
+use wirefs_proto::xdr::Decoder;
 
 use crate::commands::{fails, names, succeeds};
-use crate::relay::{Kind, Meddler, Relay, word_from_end};
+use crate::relay::{Kind, editing, editing_calls, replace, set_status, word_from_end};
 use crate::site::{Site, VERSIONS, noise};
-
-type Edit = Box<dyn FnMut(&mut Vec<u8>, Kind) -> bool + Send>;
-
-struct Replies(u16, Edit);
-
-impl Meddler for Replies {
-    fn server_port(&self) -> u16 {
-        self.0
-    }
-
-    fn call(&mut self, _: &mut Vec<u8>) -> bool {
-        true
-    }
-
-    fn reply(&mut self, message: &mut Vec<u8>, call: Kind) -> bool {
-        self.1(message, call)
-    }
-}
-
-fn editing(
-    site: &Site,
-    edit: impl FnMut(&mut Vec<u8>, Kind) -> bool + Send + 'static,
-) -> Relay<Replies> {
-    Relay::start(Replies(site.server().port(), Box::new(edit)))
-}
-
-fn replace(message: &mut [u8], old: &[u8], new: &[u8]) -> bool {
-    if let Some(at) = message.windows(old.len()).position(|window| window == old) {
-        message[at..][..new.len()].copy_from_slice(new);
-    }
-    true
-}
 
 /// Makes the server seem to hold writes in memory, whatever its file system.
 fn unsettle(message: &mut [u8], call: Kind) {
     if let Kind::Write { is_stable: false, .. } = call {
         *word_from_end(message, 12) = [0; 4];
     }
-}
-
-fn set_status(message: &mut [u8], status: u32) {
-    message[ReplyHeader::SUCCESS_BYTES..][..4].copy_from_slice(&status.to_be_bytes());
 }
 
 #[test]
@@ -122,7 +87,11 @@ async fn uncommitted_data_stays_within_its_allowance() {
     let (report, most) = std::sync::mpsc::channel();
     let relay = editing(&site, move |message, call| {
         unsettle(message, call);
-        held = if call == Kind::Commit { 0 } else { held + usize::from(call != Kind::Other) };
+        held = if call == Kind::Commit {
+            0
+        } else {
+            held + usize::from(matches!(call, Kind::Write { .. }))
+        };
         report.send(held).is_ok()
     });
     let url = site.url_at(relay.port, "?uncommitted=65536").parse().unwrap();
@@ -140,13 +109,63 @@ async fn a_lost_server_is_given_up_and_found_again() {
     let relay = editing(&site, |_, _| true);
     let url = site.url_at(relay.port, "?timeout=2").parse().unwrap();
     let client = Client::connect(&url).await.unwrap();
-    relay.meddler().1 = Box::new(|_, _| false);
+    relay.meddler().reply = Box::new(|_, _| false);
     let error = client.metadata("").await.unwrap_err();
     assert!(error.to_string().contains("has not answered for 2 s"), "{error}");
-    relay.meddler().1 = Box::new(|_, _| true);
+    relay.meddler().reply = Box::new(|_, _| true);
     while let Err(error) = client.metadata("").await {
         assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_goes_silent_is_replaced() {
+    let site = Site::new();
+    let relay = editing(&site, |_, _| true);
+    let url = site.url_at(relay.port, "?timeout=6").parse().unwrap();
+    let (client, mut replies) = (Client::connect(&url).await.unwrap(), 0);
+    // Under another XID the client takes no notice of them: the call's reply, and then a ping's.
+    relay.meddler().reply = Box::new(move |message, _| {
+        replies += 1;
+        message[0] ^= if replies <= 2 { 0x80 } else { 0 };
+        true
+    });
+    client.metadata("").await.unwrap();
+}
+
+#[test]
+fn a_busy_server_is_waited_for() {
+    let (site, mut refusals) = (Site::new(), 0..5);
+    fs::write(site.export.join("file"), "data").unwrap();
+    let later = wirefs_proto::nfs3::Status::Jukebox as u32;
+    let relay = editing(&site, move |message, call| {
+        call != Kind::Read || refusals.next().is_none() || set_status(message, later)
+    });
+    assert_eq!(succeeds(&site, &["cat", &site.url_at(relay.port, "file?version=3")]), b"data");
+}
+
+#[test]
+fn calls_carry_the_user_that_the_url_names() {
+    let (site, (report, users)) = (Site::new(), std::sync::mpsc::channel());
+    let relay = editing_calls(&site, move |message| {
+        let header = CallHeader::decode(&mut Decoder::new(message)).unwrap();
+        matches!(header.credential, Credential::Sys(user) if report.send((user.uid, user.gid)).is_ok())
+    });
+    succeeds(&site, &["ls", &site.url_at(relay.port, "?uid=12&gid=34")]);
+    assert!(users.recv() == Ok((12, 34)) && users.try_iter().all(|user| user == (12, 34)));
+}
+
+#[test]
+fn every_rail_must_answer_and_be_the_same_server() {
+    let site = Site::new();
+    let url = |version| site.url(&format!("?version={version}&rail=127.0.0.2"));
+    fails(&site, &["ls", &url("4.2")], 1, "cannot reach 127.0.0.2");
+    let port = site.server().port();
+    let _stranger =
+        Site::with(|config| (config.listen, config.port) = (vec![[127, 0, 0, 2].into()], port));
+    for version in VERSIONS {
+        fails(&site, &["ls", &url(version)], 1, "do not all lead to the same server");
     }
 }
 
@@ -172,7 +191,7 @@ async fn garbled_replies_never_panic() {
         let url = site.url_at(relay.port, &format!("?version={version}")).parse().unwrap();
         let client = Client::connect(&url).await.unwrap();
         let (mut dice, mut errors) = (fastrand::Rng::with_seed(1), 0);
-        relay.meddler().1 = Box::new(move |message, _| {
+        relay.meddler().reply = Box::new(move |message, _| {
             let word = dice.usize(1..message.len() / 4) * 4;
             match dice.usize(..8) {
                 0 => message.truncate(word.max(8)),

@@ -1,8 +1,14 @@
 //! The client library and the commands built on it, against a server in this process.
 
 mod commands;
+mod everyday;
 mod faults;
+mod first_release;
+mod handles;
 mod library;
+mod referrer;
 mod relay;
 mod simulation;
 mod site;
+mod sync;
+mod wrong_results;

@@ -5,9 +5,11 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread;
 
-use wirefs_proto::rpc::{CallHeader, NFS_PROGRAM};
+use wirefs_proto::rpc::{CallHeader, NFS_PROGRAM, ReplyHeader};
 use wirefs_proto::xdr::Decoder;
 use wirefs_proto::{nfs3, nfs4};
+
+use crate::site::Site;
 
 const LAST_FRAGMENT: u32 = 1 << 31;
 
@@ -22,8 +24,13 @@ pub trait Meddler: Send + 'static {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Read,
-    Write { offset: u64, is_stable: bool },
+    Write {
+        offset: u64,
+        is_stable: bool,
+    },
     Commit,
+    /// Of NFSv3.
+    Setattr,
     Other,
 }
 
@@ -33,6 +40,7 @@ pub fn kind_of(call: &[u8]) -> Kind {
     match (header.program, header.version, header.procedure) {
         (NFS_PROGRAM, 3, number) => match nfs3::Procedure::from_wire(number).unwrap() {
             nfs3::Procedure::Read => Kind::Read,
+            nfs3::Procedure::Setattr => Kind::Setattr,
             nfs3::Procedure::Commit => Kind::Commit,
             nfs3::Procedure::Write => {
                 let nfs3::WriteArgs { offset, stability, .. } = decoder.get().unwrap();
@@ -53,6 +61,63 @@ pub fn kind_of(call: &[u8]) -> Kind {
         }
         _ => Kind::Other,
     }
+}
+
+type EditCall = Box<dyn FnMut(&mut Vec<u8>) -> bool + Send>;
+type EditReply = Box<dyn FnMut(&mut Vec<u8>, Kind) -> bool + Send>;
+
+pub struct Editor {
+    port: u16,
+    call: EditCall,
+    pub reply: EditReply,
+}
+
+impl Meddler for Editor {
+    fn server_port(&self) -> u16 {
+        self.port
+    }
+
+    fn call(&mut self, message: &mut Vec<u8>) -> bool {
+        (self.call)(message)
+    }
+
+    fn reply(&mut self, message: &mut Vec<u8>, call: Kind) -> bool {
+        (self.reply)(message, call)
+    }
+}
+
+pub fn editing(
+    site: &Site,
+    edit: impl FnMut(&mut Vec<u8>, Kind) -> bool + Send + 'static,
+) -> Relay<Editor> {
+    Relay::start(Editor {
+        port: site.server().port(),
+        call: Box::new(|_| true),
+        reply: Box::new(edit),
+    })
+}
+
+pub fn editing_calls(
+    site: &Site,
+    edit: impl FnMut(&mut Vec<u8>) -> bool + Send + 'static,
+) -> Relay<Editor> {
+    Relay::start(Editor {
+        port: site.server().port(),
+        call: Box::new(edit),
+        reply: Box::new(|_, _| true),
+    })
+}
+
+pub fn replace(message: &mut [u8], old: &[u8], new: &[u8]) -> bool {
+    if let Some(at) = message.windows(old.len()).position(|window| window == old) {
+        message[at..][..new.len()].copy_from_slice(new);
+    }
+    true
+}
+
+pub fn set_status(reply: &mut [u8], status: u32) -> bool {
+    reply[ReplyHeader::SUCCESS_BYTES..][..4].copy_from_slice(&status.to_be_bytes());
+    true
 }
 
 /// The word that starts `back` bytes before the end of `message`.

@@ -23,6 +23,14 @@ impl Site {
     pub fn with(configure: impl FnOnce(&mut Config)) -> Self {
         // What is synced here is checked by reading, so memory does as well as a disk.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        Self::within(folder, configure)
+    }
+
+    pub fn on_disk() -> Self {
+        Self::within(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), |_| {})
+    }
+
+    fn within(folder: tempfile::TempDir, configure: impl FnOnce(&mut Config)) -> Self {
         let top = folder.path().canonicalize().unwrap();
         let (export, local) = (top.join("export"), top.join("local"));
         fs::create_dir(&export).and_then(|()| fs::create_dir(&local)).unwrap();

@@ -90,6 +90,8 @@ pub struct Outcome {
     pub(crate) stream_time: Duration,
     /// The version, transport and connections of an `nfs://` run.
     pub(crate) connection: Option<String>,
+    /// The client kept more uncommitted data than it does by default.
+    pub(crate) defers_commits: bool,
 }
 
 impl Outcome {

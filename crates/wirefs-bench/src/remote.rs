@@ -30,6 +30,7 @@ struct RemoteFolder {
     client: Client,
     runtime: Runtime,
     has_workers: bool,
+    defers_commits: bool,
     /// The URL of the folder, without its options.
     address: PathBuf,
     /// The folder of the last name used, so that a run of names in it costs no look-ups.
@@ -38,6 +39,7 @@ struct RemoteFolder {
 
 pub(crate) fn open(text: &str, purpose: Purpose) -> Result<(Box<dyn Folder>, Option<PathBuf>)> {
     let mut url = text.parse::<Url>().map_err(|error| Error::Usage(error.to_string()))?;
+    let defers_commits = url.uncommitted.is_none();
     if let Purpose::Load { block_bytes } = purpose {
         let write_bytes = Buffer::MAX_LEN.min(block_bytes as usize).next_multiple_of(4096);
         url.uncommitted.get_or_insert(write_bytes.saturating_mul(MAX_UNCOMMITTED_WRITES));
@@ -61,8 +63,14 @@ pub(crate) fn open(text: &str, purpose: Purpose) -> Result<(Box<dyn Folder>, Opt
         address.pop();
     }
     let last_parent = RefCell::new((PathBuf::new(), client.clone()));
-    let folder: Box<dyn Folder> =
-        Box::new(RemoteFolder { client, runtime, has_workers: cores > 1, address, last_parent });
+    let folder: Box<dyn Folder> = Box::new(RemoteFolder {
+        client,
+        runtime,
+        has_workers: cores > 1,
+        defers_commits,
+        address,
+        last_parent,
+    });
     if let Some(name) = &name {
         folder.named("open", name, folder.entry(name))?;
     }
@@ -213,6 +221,8 @@ impl Engine for RemoteEngine<'_> {
         let mut finished = finished?;
         let outcome = &mut finished.outcome;
         outcome.cache = Cache::of_our_client(workload);
+        outcome.defers_commits =
+            folder.defers_commits && workload.pattern.writes() && workload.synchronous.is_none();
         let agreed = folder.client.negotiated();
         let plural = if agreed.connections == 1 { "" } else { "s" };
         outcome.connection = Some(format!(

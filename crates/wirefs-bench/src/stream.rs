@@ -148,6 +148,7 @@ impl Stream {
             sync: self.syncs.clone(),
             stream_time: elapsed,
             connection: None,
+            defers_commits: false,
         };
         Finished { outcome, fetched_bytes, written: self.plan.written() }
     }

@@ -40,7 +40,7 @@ pub struct Client {
 impl Client {
     /// Connects to the folder that `url` names. The runtime must have I/O and time enabled.
     pub async fn connect(url: &Url) -> Result<Self> {
-        Ok(Self::reach(url, Goal::Folder).await?.0)
+        Ok(Self::reach(url, Goal::default()).await?.0)
     }
 
     /// Connects for a `url` that may name a file, or a name that does not exist yet.
@@ -48,7 +48,7 @@ impl Client {
     /// Returns the folder that holds it, and its name. If `url` names a folder, returns that
     /// folder and the empty path.
     pub async fn locate(url: &Url) -> Result<(Self, PathBuf)> {
-        Self::reach(url, Goal::FolderOrParent).await
+        Self::reach(url, Goal { or_parent: true, is_shared: false }).await
     }
 
     pub(crate) async fn reach(url: &Url, goal: Goal) -> Result<(Self, PathBuf)> {

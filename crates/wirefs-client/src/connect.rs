@@ -22,14 +22,13 @@ const DEFAULT_UNCOMMITTED_BYTES: usize = 128 << 20;
 /// What the pool may hold for calls in flight before it gives up idle buffers of other sizes.
 const IN_FLIGHT_BYTES: usize = 64 << 20;
 
-/// What a URL's path is to be.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Goal {
-    Folder,
+/// What a client is wanted for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Goal {
     /// A path that is not a folder gives the folder above it.
-    FolderOrParent,
-    /// As `FolderOrParent`, for a client whose absolute paths must outlast a renaming of the folder.
-    Shared,
+    pub or_parent: bool,
+    /// Its absolute paths must outlast a renaming of its folder.
+    pub is_shared: bool,
 }
 
 /// A folder, and the rest of the URL's path: nothing, or one name.
@@ -49,7 +48,7 @@ struct Attempt<'a> {
 }
 
 fn connect_after_referral(url: Url, hops: usize) -> BoxFuture<'static, Result<Reached>> {
-    Box::pin(async move { Ok(connect(&url, Goal::Folder, hops).await?.0) })
+    Box::pin(async move { Ok(connect(&url, Goal::default(), hops).await?.0) })
 }
 
 /// `hops` is how many referrals have led here.
@@ -178,8 +177,7 @@ impl Attempt<'_> {
         use ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
         let is_other = matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle);
         let parts = self.path.parent().zip(self.path.file_name());
-        let (parent, name) =
-            parts.filter(|_| is_other && self.goal != Goal::Folder).ok_or(error)?;
+        let (parent, name) = parts.filter(|_| is_other && self.goal.or_parent).ok_or(error)?;
         let dir = match parent.starts_with(&start.path) {
             true => find_dir(server, start, parent).await?,
             false => find_dir(server, &self.top(&server.protocol, parent).await?.1, parent).await?,
@@ -225,7 +223,7 @@ impl Attempt<'_> {
                 if has_rails && !nfs.is_one_server(&root.handle).await? {
                     return Err(strangers());
                 }
-                let first = (self.goal != Goal::Shared).then(|| root.clone());
+                let first = (!self.goal.is_shared).then(|| root.clone());
                 Ok((Top::Exports(Mounts::new(service, first)), root))
             }
             Protocol::V4(nfs) if has_rails && !nfs.is_one_server().await? => Err(strangers()),

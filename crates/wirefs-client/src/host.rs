@@ -73,9 +73,10 @@ impl Host {
             }
         }
         let mut first_failure = None;
-        // The root is there in every NFSv4 server, so it says nothing about this path.
-        for folder in path.ancestors().filter(|it| it.parent().is_some() || *it == path) {
-            match Client::reach(&self.url_of(folder), Goal::Shared).await {
+        for folder in path.ancestors() {
+            match Client::reach(&self.url_of(folder), Goal { or_parent: false, is_shared: true })
+                .await
+            {
                 Ok((client, _)) => {
                     let same = clients.iter().find(|it| it.version() == client.version());
                     if let Some(same) = same {
@@ -101,7 +102,8 @@ impl Host {
                 located => return located,
             }
         }
-        let (client, name) = Client::reach(&self.url_of(path), Goal::Shared).await?;
+        let (client, name) =
+            Client::reach(&self.url_of(path), Goal { or_parent: true, is_shared: true }).await?;
         self.clients.lock().await.push(client.clone());
         Ok((client, name))
     }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rustix::fs::Advice;
 use wirefs_client::Buffer;
 
-use crate::folder::Info;
+use crate::failure::{At, Result};
+use crate::info::{Info, Update};
 use crate::local::{self, blocking};
-use crate::location::{At, Result};
 
 pub(crate) enum Opened {
     Local(Arc<fs::File>),
@@ -37,8 +37,8 @@ impl File {
 
     pub async fn info(&self) -> Result<Info> {
         match &self.opened {
-            Opened::Local(file) => self.locally(file, |file| local::info(&file.metadata()?)).await,
-            Opened::Remote(file) => file.metadata().await.map(Info::from).at(&self.shown),
+            Opened::Local(file) => self.locally(file, local::info).await,
+            Opened::Remote(file) => file.metadata().await.map(|it| Info::from(&it)).at(&self.shown),
         }
     }
 
@@ -95,22 +95,27 @@ impl File {
         }
     }
 
-    /// Gives it the mode and times of `info`, and syncs it.
-    pub async fn finish(&self, info: Info) -> Result<()> {
+    /// Makes a server put the data on its disk, so that an error in that is not taken for an
+    /// error in what follows.
+    pub async fn commit(&self) -> Result<()> {
         match &self.opened {
-            Opened::Local(file) => self.locally(file, move |file| local::finish(file, &info)).await,
-            Opened::Remote(file) => {
-                file.set_metadata(info.times().mode(info.mode)).await.at(&self.shown)
-            }
+            Opened::Local(_) => Ok(()),
+            Opened::Remote(file) => file.sync().await.at(&self.shown),
         }
     }
 
-    /// Gives it `mode`, leaves its times, and syncs it.
-    pub async fn finish_stream(&self, mode: u32) -> Result<()> {
+    pub async fn sync(&self) -> Result<()> {
         match &self.opened {
-            Opened::Local(_) => self.finish(Info { mode, ..self.info().await? }).await,
+            Opened::Local(file) => self.locally(file, fs::File::sync_all).await,
+            Opened::Remote(_) => self.commit().await,
+        }
+    }
+
+    pub async fn set(&self, update: Update) -> Result<()> {
+        match &self.opened {
+            Opened::Local(file) => self.locally(file, move |file| local::set(file, update)).await,
             Opened::Remote(file) => {
-                file.set_metadata(wirefs_client::Changes::new().mode(mode)).await.at(&self.shown)
+                update.send(|changes| file.set_metadata(changes)).await.at(&self.shown)
             }
         }
     }

@@ -2,23 +2,30 @@
 //! link, so nothing that a server sends can lead outside the destination.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{Dir, Mode, OFlags, SeekFrom, Timespec, Timestamps};
+use rustix::buffer::spare_capacity;
+use rustix::fs::{
+    AtFlags, Dir, FileType, Gid, Mode, OFlags, SeekFrom, Timespec, Timestamps, Uid, XattrFlags,
+};
 use rustix::io::Errno;
 use wirefs_client::FileKind;
 
-use crate::folder::Info;
+use crate::info::{Info, Update};
 
 /// How many entries one trip to a blocking thread lists.
-const LISTING_BATCH: usize = 256;
+pub(crate) const LISTING_BATCH: usize = 256;
+/// Linux's longest extended attribute, and its longest list of them.
+const XATTR_BYTES: usize = 64 << 10;
+/// The one namespace of extended attributes that NFS carries (RFC 8276 §5).
+const USER: &[u8] = b"user.";
 
 pub(crate) async fn blocking<T: Send + 'static, E: Into<io::Error>>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
@@ -35,47 +42,107 @@ pub(crate) fn reopen(folder: &OwnedFd) -> io::Result<File> {
     open_at(folder, Path::new("."), OFlags::RDONLY | OFlags::DIRECTORY).map(File::from)
 }
 
-pub(crate) fn info_at(folder: impl AsFd, name: &Path) -> io::Result<Info> {
-    info(&File::from(open_at(folder, name, OFlags::PATH | OFlags::NOFOLLOW)?).metadata()?)
-}
-
-pub(crate) fn info(metadata: &fs::Metadata) -> io::Result<Info> {
-    let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+// The widths of the fields differ between processors.
+#[allow(clippy::unnecessary_cast)]
+pub(crate) fn info_at(folder: impl AsFd, name: &Path, flags: AtFlags) -> io::Result<Info> {
+    let stat = rustix::fs::statat(folder, name, flags)?;
+    let time = |seconds: i64, nanoseconds: u64| {
+        let whole = Duration::from_secs(seconds.unsigned_abs());
+        let time =
+            if seconds < 0 { UNIX_EPOCH.checked_sub(whole) } else { UNIX_EPOCH.checked_add(whole) };
+        time.and_then(|time| time.checked_add(Duration::from_nanos(nanoseconds)))
+            .unwrap_or(UNIX_EPOCH)
+    };
     Ok(Info {
-        kind: match metadata.file_type() {
-            kind if kind.is_file() => FileKind::File,
-            kind if kind.is_dir() => FileKind::Dir,
-            kind if kind.is_symlink() => FileKind::Symlink,
+        kind: match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => FileKind::File,
+            FileType::Directory => FileKind::Dir,
+            FileType::Symlink => FileKind::Symlink,
             _ => FileKind::Other,
         },
-        len: metadata.len(),
-        used_bytes: metadata.blocks() * 512,
-        mode: metadata.mode() & 0o7777,
-        uid: metadata.uid(),
-        gid: metadata.gid(),
-        file_id: metadata.ino(),
-        accessed: metadata.accessed()?,
-        modified: metadata.modified()?,
-        changed: UNIX_EPOCH + changed,
+        len: stat.st_size as u64,
+        used_bytes: stat.st_blocks as u64 * 512,
+        mode: stat.st_mode & 0o7777,
+        links: stat.st_nlink as u32,
+        owner: Some((stat.st_uid, stat.st_gid)),
+        file_system_id: stat.st_dev as u64,
+        file_id: stat.st_ino as u64,
+        accessed: time(stat.st_atime as i64, stat.st_atime_nsec as u64),
+        modified: time(stat.st_mtime as i64, stat.st_mtime_nsec as u64),
+        changed: time(stat.st_ctime as i64, stat.st_ctime_nsec as u64),
     })
 }
 
-pub(crate) fn timestamps(info: &Info) -> io::Result<Timestamps> {
+pub(crate) fn info(file: &File) -> io::Result<Info> {
+    info_at(file, Path::new(""), AtFlags::EMPTY_PATH)
+}
+
+fn timestamps((accessed, modified): (SystemTime, SystemTime)) -> io::Result<Timestamps> {
     let convert = |time: SystemTime| match time.duration_since(UNIX_EPOCH) {
         Ok(after) => Timespec::try_from(after),
         Err(before) => Timespec::try_from(before.duration()).map(|before| -before),
     };
     Ok(Timestamps {
-        last_access: convert(info.accessed).map_err(io::Error::other)?,
-        last_modification: convert(info.modified).map_err(io::Error::other)?,
+        last_access: convert(accessed).map_err(io::Error::other)?,
+        last_modification: convert(modified).map_err(io::Error::other)?,
     })
 }
 
-/// Gives `file` the mode and times of `info`, and syncs it.
-pub(crate) fn finish(file: &File, info: &Info) -> io::Result<()> {
-    rustix::fs::fchmod(file, Mode::from_raw_mode(info.mode))?;
-    rustix::fs::futimens(file, &timestamps(info)?)?;
-    file.sync_all()
+/// Sets the times and the mode of `update`, either even if the other is refused.
+pub(crate) fn set(file: &File, update: Update) -> io::Result<()> {
+    let times = update.times.map(timestamps).transpose()?;
+    let timed = times.map_or(Ok(()), |times| rustix::fs::futimens(file, &times));
+    let chmod = |mode| rustix::fs::fchmod(file, Mode::from_raw_mode(mode));
+    Ok(update.mode.map_or(Ok(()), chmod).and(timed)?)
+}
+
+/// As [`set`], by name, and for the owner too.
+pub(crate) fn set_at(folder: &OwnedFd, name: &Path, update: Update) -> io::Result<()> {
+    let itself = AtFlags::SYMLINK_NOFOLLOW;
+    if let Some((uid, gid)) = update.owner {
+        let (uid, gid) = (Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid));
+        rustix::fs::chownat(folder, name, Some(uid), Some(gid), itself)?;
+    }
+    let times = update.times.map(timestamps).transpose()?;
+    let timed = times.map_or(Ok(()), |times| rustix::fs::utimensat(folder, name, &times, itself));
+    let chmod = |mode| {
+        if name == Path::new(".") {
+            return Ok(rustix::fs::chmodat(
+                folder,
+                name,
+                Mode::from_raw_mode(mode),
+                AtFlags::empty(),
+            )?);
+        }
+        // chmod follows a link, so it is given the file itself, by its descriptor's name.
+        let file = open_at(folder, name, OFlags::PATH | OFlags::NOFOLLOW)?;
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        io::Result::Ok(rustix::fs::chmod(path, Mode::from_raw_mode(mode))?)
+    };
+    update.mode.map_or(Ok(()), chmod).and(timed.map_err(Into::into))
+}
+
+pub(crate) fn xattrs(file: &OwnedFd) -> io::Result<Vec<(OsString, Vec<u8>)>> {
+    let (mut names, mut found) = (Vec::with_capacity(XATTR_BYTES), Vec::new());
+    rustix::fs::flistxattr(file, spare_capacity(&mut names))?;
+    for name in names.split(|&byte| byte == 0).filter(|name| name.starts_with(USER)) {
+        let mut value = Vec::with_capacity(XATTR_BYTES);
+        match rustix::fs::fgetxattr(file, name, spare_capacity(&mut value)) {
+            Err(Errno::NODATA) => {}
+            read => {
+                found.push((OsStr::from_bytes(&name[USER.len()..]).into(), value[..read?].into()))
+            }
+        }
+    }
+    Ok(found)
+}
+
+pub(crate) fn set_xattr(file: &OwnedFd, name: &OsStr, value: Option<Vec<u8>>) -> io::Result<()> {
+    let name = [USER, name.as_bytes()].concat();
+    Ok(match value {
+        Some(value) => rustix::fs::fsetxattr(file, name, &value, XattrFlags::empty()),
+        None => rustix::fs::fremovexattr(file, name),
+    }?)
 }
 
 /// The next few entries. None are left when the result is empty.
@@ -88,7 +155,7 @@ pub(crate) fn list(listing: &mut Dir) -> io::Result<Vec<(OsString, Info)>> {
         if name == "." || name == ".." {
             continue;
         }
-        match info_at(listing.fd()?, name.as_ref()) {
+        match info_at(listing.fd()?, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             info => entries.push((name.into(), info?)),
         }

@@ -1,13 +1,14 @@
-//! What a command-line argument names, and how names are shown.
+//! What a command-line argument names.
 
 use std::ffi::OsStr;
-use std::fmt::{self, Write};
-use std::io;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, percent_decode_str, percent_encode};
 use wirefs_client::Url;
+
+use crate::failure::{Failure, Result};
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -18,11 +19,28 @@ pub enum Location {
         url: Box<Url>,
         /// The path ended in `.` or `..`, which a parsed URL no longer shows.
         ends_in_dots: bool,
+        /// The path as a pattern, if it may be one. A backslash makes the next byte plain.
+        pattern: Option<PathBuf>,
     },
 }
 
 fn ends_in_dots(path: &[u8]) -> bool {
     matches!(path.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()), Some(b"." | b".."))
+}
+
+/// A wildcard that is written with `%` stands for itself.
+fn pattern_of(address: &str) -> Result<Option<PathBuf>, wirefs_client::Error> {
+    let path = address.splitn(4, '/').nth(3).unwrap_or_default();
+    if !path.contains(['*', '[', '{']) {
+        return Ok(None);
+    }
+    let mut escaped = String::from("nfs://host/");
+    for (at, letter) in path.char_indices() {
+        let code = path.get(at..at + 3).unwrap_or_default().to_ascii_uppercase();
+        let is_plain = ["%2A", "%2C", "%3F", "%5B", "%5C", "%5D", "%7B", "%7D"].contains(&&*code);
+        escaped.extend((is_plain || letter == '\\').then_some('\\').into_iter().chain([letter]));
+    }
+    Ok(Some(escaped.parse::<Url>()?.path))
 }
 
 impl Location {
@@ -38,14 +56,31 @@ impl Location {
             "-" => Self::Standard,
             _ if is_url => {
                 let path = text.split('?').next().unwrap_or_default();
+                let (url, pattern) = (Box::new(text.parse()?), pattern_of(path)?);
                 let path: Vec<u8> = percent_decode_str(path).collect();
-                Self::Remote { url: Box::new(text.parse()?), ends_in_dots: ends_in_dots(&path) }
+                Self::Remote { url, ends_in_dots: ends_in_dots(&path), pattern }
             }
             _ => Self::Local(argument.into()),
         })
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub(crate) fn url(&self) -> Result<&Url> {
+        match self {
+            Self::Remote { url, .. } => Ok(url),
+            _ => Err(Failure::new(&self.shown(), ErrorKind::InvalidInput, "not an nfs:// URL")),
+        }
+    }
+
+    /// The same URL with the plain `path`, which its pattern has matched.
+    pub(crate) fn with_path(&self, path: PathBuf) -> Self {
+        let mut location = self.clone();
+        if let Self::Remote { url, pattern, .. } = &mut location {
+            (url.path, *pattern) = (path, None);
+        }
+        location
+    }
+
+    pub fn path(&self) -> &Path {
         match self {
             Self::Standard => Path::new(""),
             Self::Local(path) => path,
@@ -65,7 +100,7 @@ impl Location {
     }
 
     /// What stands for it in messages.
-    pub(crate) fn shown(&self) -> PathBuf {
+    pub fn shown(&self) -> PathBuf {
         match self {
             Self::Standard => "-".into(),
             Self::Local(path) => path.clone(),
@@ -78,77 +113,10 @@ impl Location {
     }
 }
 
-/// `name` as text that is safe on a terminal and stands for no other name.
-pub fn printable(name: &OsStr) -> String {
-    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut text = String::new();
-    for chunk in name.as_bytes().utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            if letter.is_control() || reorders(letter) || letter == '\\' {
-                let _ = write!(text, "{}", letter.to_string().as_bytes().escape_ascii());
-            } else {
-                text.push(letter);
-            }
-        }
-        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
-    }
-    text
-}
-
-/// An error, and the file that it concerns.
-#[derive(Debug, thiserror::Error)]
-pub struct Failure {
-    path: PathBuf,
-    cause: io::Error,
-}
-
-impl Failure {
-    pub fn kind(&self) -> io::ErrorKind {
-        self.cause.kind()
-    }
-
-    pub(crate) fn new(path: &Path, kind: io::ErrorKind, cause: &str) -> Self {
-        Self { path: path.into(), cause: io::Error::new(kind, cause) }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {}", printable(self.path.as_os_str()), self.cause)
-    }
-}
-
-/// NFSv4 hides the exports that a client may not use, so a refused one looks like a missing name.
-pub(crate) fn missing_or_hidden(error: wirefs_client::Error) -> io::Error {
-    match error.kind() {
-        kind @ io::ErrorKind::NotFound => {
-            io::Error::new(kind, format!("{error}, or it is not exported to this host"))
-        }
-        _ => error.into(),
-    }
-}
-
-pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
-
-pub(crate) trait At<T> {
-    fn at(self, path: &Path) -> Result<T>;
-}
-
-impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
-    fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Failure { path: path.into(), cause: cause.into() })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_plain_text_reaches_the_terminal() {
-        let name = OsStr::from_bytes(b"gr\xc3\xb6\xc3\x9fe \x1b[2J\n\xc2\x9b\xff\\\xe2\x80\xae");
-        assert_eq!(printable(name), r"größe \x1b[2J\n\xc2\x9b\xff\\\xe2\x80\xae");
-    }
+    use crate::printable;
 
     #[test]
     fn a_mistyped_url_is_not_a_local_name() {

@@ -1,143 +1,75 @@
-//! Listing, making and removing names on a server.
+//! Making and removing names on a server.
 
-use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use wirefs_client::{Client, DirEntry, FileKind, Metadata, Url};
+use wirefs_client::{Client, DirEntry, FileKind};
 
-use crate::location::{At, Failure, Location, Result, missing_or_hidden};
-use crate::tree::{MAX_DEPTH, too_deep};
+use crate::ends;
+use crate::entry::{MAX_DEPTH, Side, too_deep};
+use crate::failure::{At, Failure, Result, missing_or_hidden};
+use crate::job::Job;
+use crate::location::Location;
 
 /// How many names are read before they are removed. Some servers skip entries when a folder
 /// changes during a listing, so each batch comes from a new one.
 const REMOVAL_BATCH: usize = 4096;
 const REMOVALS_IN_FLIGHT: usize = 32;
 
-fn url(location: &Location) -> Result<&Url> {
-    match location {
-        Location::Remote { url, .. } => Ok(url),
-        _ => Err(Failure::new(&location.shown(), ErrorKind::InvalidInput, "not an nfs:// URL")),
-    }
-}
-
-async fn connect_at(url: &Url, path: &Path) -> wirefs_client::Result<Client> {
-    let mut url = url.clone();
-    url.path = path.into();
-    Client::connect(&url).await
-}
-
-/// The outcome of the work is what counts, so a failure to say goodbye is not reported.
-async fn then_disconnect<T>(client: Client, work: impl AsyncFnOnce(&Client) -> T) -> T {
-    let outcome = work(&client).await;
-    let _ = client.disconnect().await;
-    outcome
-}
-
-/// A name in a listing.
-pub struct Listed {
-    pub name: OsString,
-    pub metadata: Metadata,
-    /// Where a symbolic link points, if that was asked for.
-    pub target: Option<PathBuf>,
-}
-
-/// The entries of a folder in the order of their bytes, or the one entry of anything else.
-pub async fn list(
-    location: &Location,
-    with_targets: bool,
-    with_hidden: bool,
-) -> Result<Vec<Listed>> {
-    let shown = location.shown();
-    let (client, name) = Client::locate(url(location)?).await.at(&shown)?;
-    let list = async |client: &Client| {
-        let mut entries = Vec::new();
-        if name.as_os_str().is_empty() {
-            let mut listing = client.read_dir("").await?;
-            while let Some(DirEntry { name, metadata, .. }) = listing.next_entry().await? {
-                if with_hidden || !name.as_encoded_bytes().starts_with(b".") {
-                    entries.push(Listed { name, metadata, target: None });
-                }
-            }
-        } else {
-            let metadata = client.symlink_metadata(&name).await?;
-            entries.push(Listed { name: name.into(), metadata, target: None });
-        }
-        for entry in &mut entries {
-            if with_targets && entry.metadata.kind == FileKind::Symlink {
-                entry.target = client.read_link(&entry.name).await.ok();
-            }
-        }
-        entries.sort_by(|first, second| first.name.cmp(&second.name));
-        wirefs_client::Result::Ok(entries)
-    };
-    then_disconnect(client, list).await.map_err(missing_or_hidden).at(&shown)
-}
-
 /// With `parents`, makes the missing folders above it too, and accepts one that exists.
-pub async fn make_folder(location: &Location, parents: bool, mode: u32) -> Result<()> {
-    let (url, shown) = (url(location)?, location.shown());
+pub async fn make_folder(location: &Location, parents: bool, mode: u32, job: &Job) -> Result<()> {
+    let (url, shown) = (location.url()?, location.shown());
     let (mut above, mut missing) = (url.path.as_path(), Vec::new());
-    let client = loop {
-        match (connect_at(url, above).await, above.parent().zip(above.file_name())) {
+    let mut folder = loop {
+        match (job.servers.open_dir(url, above).await, above.parent().zip(above.file_name())) {
             (Err(error), Some((parent, name)))
                 if error.kind() == ErrorKind::NotFound && (parents || missing.is_empty()) =>
             {
                 missing.push(name);
                 above = parent;
             }
-            (connected, _) => break connected.at(&shown)?,
+            (Err(error), _) => return Err(missing_or_hidden(error)).at(&shown),
+            (Ok(folder), _) => break folder,
         }
     };
-    let make = async |client: &Client| {
-        if missing.is_empty() && !parents {
-            return Err(Failure::new(&shown, ErrorKind::AlreadyExists, "it already exists"));
-        }
-        let mut folder = client.clone();
-        for name in missing.iter().rev() {
-            folder = match folder.create_dir(name, mode).await {
-                Err(error) if parents && error.kind() == ErrorKind::AlreadyExists => {
-                    folder.open_dir(name).await
-                }
-                made => made,
+    if missing.is_empty() && !parents {
+        return Err(Failure::new(&shown, ErrorKind::AlreadyExists, "it already exists"));
+    }
+    for name in missing.iter().rev() {
+        folder = match folder.create_dir(name, mode).await {
+            Err(error) if parents && error.kind() == ErrorKind::AlreadyExists => {
+                folder.open_dir(name).await
             }
-            .at(&shown)?;
+            made => made,
         }
-        Ok(())
-    };
-    then_disconnect(client, make).await
+        .at(&shown)?;
+    }
+    Ok(())
 }
 
 /// Removes a file or a link, or with `recursive` a folder and all in it. It follows no link, and
 /// stops at the first failure.
-pub async fn remove(location: &Location, recursive: bool) -> Result<()> {
-    let (url, shown) = (url(location)?, location.shown());
-    let (Some(parent), Some(name)) = (url.path.parent(), location.name()) else {
-        return Err(Failure::new(&shown, ErrorKind::InvalidInput, "will not remove /, . or .."));
-    };
-    let remove = async |folder: &Client| match folder.symlink_metadata(name).await.at(&shown)?.kind
-    {
-        FileKind::Dir if recursive => remove_tree(folder, name.as_ref(), &shown, 0).await,
-        FileKind::Dir => Err(Failure::new(
-            &shown,
-            ErrorKind::IsADirectory,
-            "it is a folder: add -r to remove it",
-        )),
-        _ => folder.remove_file(name).await.at(&shown),
-    };
-    then_disconnect(connect_at(url, parent).await.at(&shown)?, remove).await
+pub async fn remove(location: &Location, recursive: bool, job: &Job) -> Result<()> {
+    let entry = ends::open_name(location, job, "remove").await?;
+    match (entry.info().await?.kind, &entry.folder) {
+        (FileKind::Dir, Side::Remote(folder)) if recursive => {
+            // A name that goes missing inside does not mean that the folder is gone.
+            remove_tree(folder, &entry.name, &entry.shown, 0).await.map_err(Failure::unexpected)
+        }
+        (FileKind::Dir, _) => {
+            let cause = "it is a folder: add -r to remove it";
+            Err(Failure::new(&entry.shown, ErrorKind::IsADirectory, cause))
+        }
+        _ => entry.remove_file().await,
+    }
 }
 
 async fn remove_tree(parent: &Client, name: &Path, shown: &Path, depth: usize) -> Result<()> {
     if depth >= MAX_DEPTH {
         return Err(too_deep(shown));
     }
-    let folder = parent.open_dir(name).await.at(shown)?;
-    let listed_id = parent.symlink_metadata(name).await.at(shown)?.file_id;
-    if folder.metadata("").await.at(shown)?.file_id != listed_id {
-        return Err(Failure::new(shown, ErrorKind::Other, "it was replaced during its removal"));
-    }
+    let folder: Client = parent.symlink_node(name).await.and_then(TryInto::try_into).at(shown)?;
     loop {
         let (mut listing, mut batch) = (folder.read_dir("").await.at(shown)?, Vec::new());
         while batch.len() < REMOVAL_BATCH

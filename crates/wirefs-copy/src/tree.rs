@@ -1,126 +1,123 @@
-//! Walking a tree, and giving each copy its name only when it is whole.
+//! Copying a tree, as `cp` does.
 //!
 //! One task walks, depth first, and starts a task for each file. Memory grows with the depth of
 //! the tree and not with its size.
 
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashSet;
+use std::fs;
 use std::io::ErrorKind;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use tokio::task::JoinSet;
 use wirefs_client::FileKind;
 
-use crate::contents::Transfer;
-use crate::file::{File, Opened};
-use crate::folder::{Entry, Info};
-use crate::location::{At, Failure, Result};
+use crate::attributes::OWNER_BITS;
+use crate::contents::{Transfer, not_copied};
+use crate::entry::{Entry, MAX_DEPTH, too_deep};
+use crate::failure::{At, Failure, Result};
+use crate::file::File;
+use crate::info::{Info, Update};
+use crate::job::Job;
+use crate::servers::lock;
+use crate::temporary::{self, whole_or_not_at_all};
 
-/// Each level holds two descriptors, and a server can make up a tree without end.
-pub(crate) const MAX_DEPTH: usize = 256;
-const SET_UID: u32 = 0o4000;
-const SET_GID: u32 = 0o2000;
+/// The files that a copy has made. They are noted only when two sources may lead to one name.
+pub(crate) type Claims = Arc<Mutex<HashSet<PathBuf>>>;
 
-pub(crate) fn too_deep(path: &std::path::Path) -> Failure {
-    Failure::new(path, ErrorKind::Other, &format!("folders nest more than {MAX_DEPTH} deep"))
+#[derive(Clone)]
+pub(crate) struct Copier {
+    pub transfer: Transfer,
+    pub claims: Option<Claims>,
 }
 
-/// Makes a file under a temporary name beside `to`, and then renames it, or removes it on failure.
-async fn whole_or_not_at_all<F: Future<Output = Result<()>>>(
-    to: &Entry,
-    make: impl FnOnce(Entry) -> F,
-) -> Result<()> {
-    let temporary = to.sibling(format!(".wirefs-{:016x}", RandomState::new().hash_one(&to.name)));
-    let mut outcome = make(temporary.clone()).await;
-    if outcome.is_ok() {
-        outcome = temporary.rename_to(&to.name).await;
-    }
-    if outcome.is_err() {
-        let _ = temporary.remove_file().await;
-    }
-    outcome
-}
-
-/// The top of the copy, which must not be met again among the sources.
 #[derive(Clone)]
 pub(crate) struct Descent {
+    /// The top of the copy, which must not be met again among the sources.
     top: Entry,
     top_id: u64,
-    depth: usize,
+    /// The source's folders that lead here.
+    above: Vec<(u64, u64)>,
 }
 
-impl Transfer {
-    /// Creates `to` with what `fill` writes.
-    pub async fn make_file<F: Future<Output = Result<()>>>(
+impl Copier {
+    fn job(&self) -> &Arc<Job> {
+        &self.transfer.job
+    }
+
+    fn claim(&self, from: &Path, to: &Entry) -> Result<()> {
+        if self.claims.as_ref().is_some_and(|claims| !lock(claims).insert(to.shown.clone())) {
+            let cause = "not copied, since an earlier source has the same name";
+            return Err(Failure::new(from, ErrorKind::AlreadyExists, cause));
+        }
+        Ok(())
+    }
+
+    /// Creates `to` with what `fill` writes to a file of a temporary name.
+    async fn make_file<F: Future<Output = Result<()>>>(
         &self,
         to: &Entry,
-        fill: impl FnOnce(Arc<File>) -> F,
+        fill: impl FnOnce(Entry, Arc<File>) -> F,
     ) -> Result<()> {
-        let make = |temporary: Entry| async move {
+        let temporary = temporary::beside(to);
+        let make = async {
             let target = Arc::new(temporary.create().await?);
-            let filled = fill(target.clone()).await;
-            filled.and(target.close().await).and_then(|()| self.job.check())
+            let filled = fill(temporary.clone(), target.clone()).await;
+            filled.and(target.close().await).and_then(|()| self.job().check())
         };
-        whole_or_not_at_all(to, make).await?;
-        self.job.progress.files.fetch_add(1, Relaxed);
+        whole_or_not_at_all(&temporary, to, make).await?;
+        self.job().progress.files.fetch_add(1, Relaxed);
         Ok(())
+    }
+
+    pub async fn copy_pipe(&self, pipe: fs::File, shown: &Path, to: &Entry) -> Result<()> {
+        self.claim(shown, to)?;
+        let fill = |_, target| async move {
+            self.transfer.drain(Arc::new(pipe), shown, &target).await?;
+            self.job().seal(&target, Update::mode(0o666 & !self.job().options.umask)).await
+        };
+        self.make_file(to, fill).await
     }
 
     async fn copy_file(&self, from: &Entry, to: &Entry) -> Result<()> {
         let source = Arc::new(from.open().await?);
-        let copied = self.make_file(to, |target| self.fill(&source, target)).await;
-        copied.and(source.close().await)
-    }
-
-    async fn fill(&self, source: &Arc<File>, target: Arc<File>) -> Result<()> {
-        // The listing may be old, and another file may have taken the name since.
-        let mut info = source.info().await?;
-        self.job.progress.found_bytes.fetch_add(info.len, Relaxed);
-        match &source.opened {
-            _ if info.kind != FileKind::File => return Err(not_copied(&source.shown)),
-            // Files in /proc have contents and no length.
-            Opened::Local(file) if info.len == 0 => {
-                self.drain(file.clone(), &source.shown, &target).await?;
+        let fill = |temporary, target| {
+            let source = &source;
+            async move {
+                let info = self.transfer.examine(source).await?;
+                self.transfer.copy_all(source, &target, info).await?;
+                self.job().finish_file((from, &info), (&temporary, &target)).await
             }
-            _ => self.copy(source, &target, info).await?,
-        }
-        if self.job.options.verify {
-            self.verify(source, &target, info).await?;
-        }
-        // Owners are not kept, and a program must not come to run as another user or group.
-        if info.mode & (SET_UID | SET_GID) != 0 {
-            let copy = target.info().await?;
-            info.mode &= if copy.uid == info.uid { !0 } else { !SET_UID };
-            info.mode &= if copy.gid == info.gid { !0 } else { !SET_GID };
-        }
-        target.finish(info).await
-    }
-
-    async fn copy_link(&self, from: &Entry, info: Info, to: &Entry) -> Result<()> {
-        let target = from.read_link().await?;
-        whole_or_not_at_all(to, |temporary| async move { temporary.symlink(target, info).await })
-            .await?;
-        self.job.progress.files.fetch_add(1, Relaxed);
-        Ok(())
+        };
+        self.make_file(to, fill).await.and(source.close().await)
     }
 
     /// Starts to copy `from` to `to`. What is still to do on return runs in `tasks`.
     pub async fn start(
         &self,
-        (from, info): (Entry, Info),
+        (mut from, mut info): (Entry, Info),
         to: Entry,
         descent: Option<&Descent>,
         tasks: &mut JoinSet<()>,
     ) -> Result<()> {
         while tasks.try_join_next().is_some() {}
-        if info.kind == FileKind::Dir {
+        if info.kind == FileKind::Symlink && self.job().options.follows_links {
+            from.follows = true;
+            info = from.info().await?;
+        }
+        if info.is_dir() {
             return Box::pin(self.start_folder((from, info), to, descent, tasks)).await;
         }
-        let (this, permit) = (self.clone(), self.job.admit_file().await?);
+        self.claim(&from.shown, &to)?;
+        let (this, permit) = (self.clone(), self.job().admit_file().await?);
         tasks.spawn(async move {
-            this.job.note(match info.kind {
+            let job = this.job();
+            job.note(match info.kind {
                 FileKind::File => this.copy_file(&from, &to).await,
-                FileKind::Symlink => this.copy_link(&from, info, &to).await,
+                FileKind::Symlink => {
+                    copy_link(job, (&from, &info), &temporary::beside(&to), &to).await
+                }
                 _ => Err(not_copied(&from.shown)),
             });
             drop(permit);
@@ -135,21 +132,22 @@ impl Transfer {
         descent: Option<&Descent>,
         tasks: &mut JoinSet<()>,
     ) -> Result<()> {
-        let from = from.enter().await?;
+        let (from, job) = (from.enter().await?, self.job().clone());
         if let Some(descent) = descent {
-            descent.check(&from, &info).await?;
+            descent.check(&from, &info, job.options.follows_links).await?;
         }
         let mut listing = from.list().await?;
-        let (to, is_new) = to.make_and_enter().await?;
+        let (to, is_new) = to.make_and_enter(job.first_mode_for(&info)).await?;
         if !is_new {
-            // A folder of someone else's may still be writable.
-            let _ = to.make_writable().await;
+            // An earlier copy may have left it read-only.
+            to.allow(OWNER_BITS, to.info().await?.mode).await;
         }
-        let descent = match descent {
-            Some(above) => Descent { depth: above.depth + 1, ..above.clone() },
-            None => Descent { top_id: to.info().await?.file_id, top: to.clone(), depth: 1 },
+        let mut descent = match descent {
+            Some(above) => above.clone(),
+            None => Descent { top_id: to.info().await?.file_id, top: to.clone(), above: vec![] },
         };
-        let mut children = JoinSet::new();
+        descent.above.push(info.id());
+        let (mut children, mut count) = (JoinSet::new(), 0);
         let listed = async {
             loop {
                 let entries = listing.next().await.at(&from.shown)?;
@@ -157,47 +155,74 @@ impl Transfer {
                     return Ok(());
                 }
                 for (name, info) in entries {
-                    self.job.check()?;
+                    job.check()?;
                     let (from, to) = ((from.child(&name), info), to.child(&name));
-                    self.job.note(self.start(from, to, Some(&descent), &mut children).await);
+                    job.note(self.start(from, to, Some(&descent), &mut children).await);
+                    count += 1;
                 }
             }
         };
-        self.job.note(listed.await);
+        job.note(listed.await);
         // Its times can be set only after its last child has got its name.
-        let job = self.job.clone();
         let permit = job.admit_file().await;
         tasks.spawn(async move {
             children.join_all().await;
-            job.note(match to.finish_folder(info).await {
-                Err(failure) if !is_new && failure.kind() == ErrorKind::PermissionDenied => {
-                    to.sync_folder().await
-                }
-                outcome => outcome,
-            });
+            job.note(check_count(&job, &to, count).await);
+            job.note(job.finish_folder((&from, &info), &to, is_new).await);
             drop(permit);
         });
         Ok(())
     }
 }
 
-impl Descent {
-    /// Two sides show no common device number, so an equal inode number and ctime must do.
-    async fn check(&self, from: &Entry, info: &Info) -> Result<()> {
-        if self.depth >= MAX_DEPTH {
-            return Err(too_deep(&from.shown));
-        }
-        if info.file_id == self.top_id {
-            let (before, source) = (self.top.info().await?, from.info().await?);
-            if (before.changed..=self.top.info().await?.changed).contains(&source.changed) {
-                let cause = "cannot copy a folder into itself";
-                return Err(Failure::new(&from.shown, ErrorKind::InvalidInput, cause));
-            }
-        }
+pub(crate) async fn copy_link(
+    job: &Job,
+    source: (&Entry, &Info),
+    temporary: &Entry,
+    to: &Entry,
+) -> Result<()> {
+    let make = async {
+        temporary.symlink(source.0.read_link().await?).await?;
+        job.warn(job.align(source, (temporary, temporary.info().await?)).await.map(drop));
         Ok(())
-    }
+    };
+    whole_or_not_at_all(temporary, to, make).await?;
+    job.progress.files.fetch_add(1, Relaxed);
+    Ok(())
 }
 
-fn not_copied(path: &std::path::Path) -> Failure {
-    Failure::new(path, ErrorKind::Unsupported, "devices, sockets and FIFOs are not copied")
+/// Where letter case is ignored, as on FAT, `a` replaces `A` without a word. The entered folder
+/// `to` then holds fewer names than the `count` that went into it.
+pub(crate) async fn check_count(job: &Job, to: &Entry, count: usize) -> Result<()> {
+    // After a failure names are missing anyway, and a folder may be writable and not readable.
+    let Ok(mut listing) = to.list().await else { return Ok(()) };
+    let mut found = 0;
+    while found < count && count > 1 && !job.has_failed() {
+        found += match listing.next().await.at(&to.shown)?.len() {
+            0 => {
+                let cause = format!(
+                    "it holds {found} of the {count} names that were copied into it; \
+                     its file system may ignore letter case"
+                );
+                return Err(Failure::new(&to.shown, ErrorKind::AlreadyExists, &cause));
+            }
+            more => more,
+        };
+    }
+    Ok(())
+}
+
+impl Descent {
+    async fn check(&self, from: &Entry, info: &Info, follows_links: bool) -> Result<()> {
+        let refuse = |cause| Err(Failure::new(&from.shown, ErrorKind::InvalidInput, cause));
+        if self.above.len() >= MAX_DEPTH {
+            Err(too_deep(&from.shown))
+        } else if follows_links && self.above.contains(&info.id()) {
+            refuse("it leads back to a folder above it")
+        } else if info.file_id == self.top_id && from.is_same_as(&self.top).await? {
+            refuse("cannot copy a folder into itself")
+        } else {
+            Ok(())
+        }
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use indicatif::ProgressBar;
 use wirefs_copy::{Location, Options};
 
 #[derive(clap::Args)]
@@ -13,5 +12,5 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { files }: Arguments) -> anyhow::Result<ExitCode> {
-    super::cp::copy(&files, &Location::Standard, Options::default(), ProgressBar::hidden()).await
+    super::cp::copy(&files, &Location::Standard, Options::default(), false).await
 }

@@ -1,25 +1,19 @@
 //! `wirefs cp`
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use anyhow::bail;
-use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::{SignalKind, signal};
-use wirefs_copy::{Job, Location, Options, Progress};
+use wirefs_copy::{Location, Options};
 
-const REDRAW: Duration = Duration::from_millis(100);
-/// How long an interrupted copy may take to remove its unfinished files.
-const CLEAN_UP_LIMIT: Duration = Duration::from_secs(10);
-const BAR: &str = "{wide_bar} {bytes}/{total_bytes}  {bytes_per_sec}  {msg}";
+use super::running::{Running, usage};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Copy folders with everything in them
     #[arg(short, short_alias = 'R', long)]
     recursive: bool,
+    /// Copy what the symbolic links in a folder point to, and not the links
+    #[arg(short = 'L', long)]
+    dereference: bool,
     /// Read each copy back and compare it with its source, before it gets its name
     #[arg(long)]
     verify: bool,
@@ -35,63 +29,25 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, umask: u32) -> anyhow::Result<ExitCode> {
-    let Arguments { recursive, verify, quiet, sources, destination } = arguments;
-    let options = Options { recursive, verify, umask };
-    if let Err(problem) = wirefs_copy::check_usage(&sources, &destination, options) {
-        bail!(clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{problem}\n")));
-    }
-    // The bar hides itself when standard error is not a terminal.
-    let bar = match quiet || matches!(destination, Location::Standard) {
-        true => ProgressBar::hidden(),
-        false => ProgressBar::new(0).with_style(ProgressStyle::with_template(BAR)?),
-    };
-    copy(&sources, &destination, options, bar).await
+    let Arguments { recursive, dereference, verify, quiet, sources, destination } = arguments;
+    let options =
+        Options { recursive, follows_links: dereference, verify, umask, ..Options::default() };
+    let shows_bar = !quiet && !matches!(destination, Location::Standard);
+    copy(&sources, &destination, options, shows_bar).await
 }
 
 pub async fn copy(
     sources: &[Location],
     destination: &Location,
     options: Options,
-    bar: ProgressBar,
+    shows_bar: bool,
 ) -> anyhow::Result<ExitCode> {
-    let printer = bar.clone();
-    let job = Job::new(options, move |failure| {
-        // The reader of a pipe has had enough, as `head` has.
-        if failure.kind() != ErrorKind::BrokenPipe {
-            printer.suspend(|| eprintln!("wirefs: {failure}"));
+    wirefs_copy::check_usage(sources, destination, options).map_err(usage)?;
+    let running = Running::new(Options { moves_data: true, ..options }, shows_bar)?;
+    let work = async {
+        if let Some(sources) = running.expand_sources(sources).await {
+            wirefs_copy::copy(&sources, destination, &running.job).await;
         }
-    });
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut stop_signal =
-        async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
-    let mut copying = Box::pin(wirefs_copy::copy(sources, destination, &job));
-    let is_interrupted = tokio::select! {
-        biased;
-        // Ctrl-C also ends the writer of a pipe, which must not pass for the end of its data.
-        () = stop_signal() => true,
-        () = &mut copying => false,
-        () = draw(&bar, &job.progress) => false,
     };
-    bar.finish_and_clear();
-    if is_interrupted {
-        job.stop();
-        tokio::select! {
-            () = copying => bail!("interrupted"),
-            _ = tokio::time::timeout(CLEAN_UP_LIMIT, stop_signal()) => {
-                bail!("interrupted; unfinished files named .wirefs-* may be left")
-            }
-        }
-    }
-    Ok(if job.progress.failures.load(Relaxed) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-async fn draw(bar: &ProgressBar, progress: &Progress) {
-    loop {
-        tokio::time::sleep(REDRAW).await;
-        let (bytes, files) = (progress.bytes.load(Relaxed), progress.files.load(Relaxed));
-        bar.set_length(progress.found_bytes.load(Relaxed).max(bytes));
-        bar.set_message(format!("files done: {files}"));
-        bar.set_position(bytes);
-    }
+    running.run(work).await
 }

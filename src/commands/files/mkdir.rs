@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use wirefs_copy::{Location, make_folder};
+use wirefs_copy::{Location, Options, make_folder};
+
+use super::running::Running;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,7 +16,16 @@ pub struct Arguments {
     folders: Vec<Location>,
 }
 
-pub async fn run(Arguments { parents, folders }: Arguments, umask: u32) -> ExitCode {
-    super::for_each(&folders, async |folder| make_folder(folder, parents, 0o777 & !umask).await)
-        .await
+pub async fn run(
+    Arguments { parents, folders }: Arguments,
+    umask: u32,
+) -> anyhow::Result<ExitCode> {
+    let running = Running::new(Options::default(), false)?;
+    let work = async {
+        for folder in &folders {
+            running.job.note(make_folder(folder, parents, 0o777 & !umask, &running.job).await);
+        }
+        Ok(())
+    };
+    running.run_droppable(work).await
 }

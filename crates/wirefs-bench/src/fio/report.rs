@@ -76,6 +76,15 @@ impl Entry {
         first.into_iter().chain(outcome.warnings.iter().cloned())
     }
 
+    /// The limits that an application using the client library has, and this run had not.
+    fn lifted(&self) -> impl Iterator<Item = &'static str> {
+        let sessions = self.outcome.connection.is_some() && self.streams > 1;
+        let commits = "commits wait for the job's syncs; with uncommitted=134217728 in the URL \
+                       they come as in an application";
+        let own = "each stream has a session of its own, as separate processes do";
+        self.outcome.defers_commits.then_some(commits).into_iter().chain(sessions.then_some(own))
+    }
+
     fn cpu_percent(&self, time: Duration) -> f64 {
         100.0 * per_second(time.as_nanos() as u64, self.outcome.stream_time) / 1e9
     }
@@ -103,6 +112,7 @@ impl Entry {
             "cpu_ns_per_op": outcome.cpu_per_operation().map(|time| time.as_nanos() as u64),
             "engine": outcome.engine,
             "connection": outcome.connection,
+            "lifted": self.lifted().collect::<Vec<_>>(),
             "cache": outcome.cache.name(),
             "warnings": self.cautions().collect::<Vec<_>>(),
         })
@@ -175,6 +185,9 @@ impl fmt::Display for Entry {
         }
         if let syncs @ 1.. = outcome.sync.operations {
             writeln!(out, "  sync   {syncs}, {}", self.latency_text(&outcome.sync))?;
+        }
+        for limit in self.lifted() {
+            writeln!(out, "  lifted {limit}")?;
         }
         let Some(cost) = outcome.cpu_per_operation() else {
             return writeln!(out, "  cpu    too little to measure");
