@@ -235,6 +235,8 @@ fn a_url_takes_every_kind_of_run_and_keeps_only_what_was_there() {
         assert_eq!(summary(&output), ["w 0 0 2 3145728", "w 1 2 0 3145728", "r 1 16 0 65536"]);
         let jobs = &json(&output)["jobs"];
         assert_eq!([&jobs[0]["cache"], &jobs[1]["cache"]], ["bypassed", "server-may-cache"]);
+        assert!(jobs[0]["lifted"][0].as_str().unwrap().contains("uncommitted="));
+        assert_eq!(jobs[1]["lifted"], serde_json::json!([]));
         let rates = json(&run("--metadata --files=5"));
         assert_eq!(rates["metadata"]["random"]["delete"]["total_ios"], 5);
     }

@@ -6,6 +6,7 @@ mod faults;
 mod first_release;
 mod handles;
 mod library;
+mod promises;
 mod referrer;
 mod relay;
 mod simulation;

@@ -107,6 +107,18 @@ mod tests {
         (chosen.map_err(|error| error.to_string()), start.elapsed().as_millis())
     }
 
+    #[test]
+    fn a_port_is_for_tcp_unless_only_rdma_can_be_meant() {
+        for (address, ports) in [
+            ("host/", [2049, 20049]),
+            ("host:1/?proto=rdma", [2049, 1]),
+            ("host:1/?proto=rdma&rdma_port=2", [1, 2]),
+        ] {
+            let url = format!("nfs://{address}").parse().unwrap();
+            assert_eq!([Transport::Tcp, Transport::Rdma].map(|over| port(&url, over)), ports);
+        }
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_server_that_is_silent_over_rdma_costs_half_a_second() {
         assert_eq!(race((60_000, false), (1, true)).await, (Ok("tcp"), 501));

@@ -313,7 +313,7 @@ mod tests {
     #[test]
     fn runs_of_data_leave_out_whole_blocks_of_zeros() {
         let mut bytes = vec![0; 4 * BLOCK_BYTES + 10];
-        assert_eq!(data_runs(&bytes), []);
+        assert!(data_runs(&bytes).is_empty());
         for at in [BLOCK_BYTES, 3 * BLOCK_BYTES - 1, 4 * BLOCK_BYTES + 9] {
             bytes[at] = 1;
         }

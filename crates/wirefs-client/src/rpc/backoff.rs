@@ -25,3 +25,17 @@ impl Backoff {
         Box::pin(tokio::time::sleep(pause)).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_may_say_later_for_five_minutes() {
+        let (mut backoff, start) = (Backoff::default(), tokio::time::Instant::now());
+        while !backoff.is_spent() {
+            backoff.pause().await;
+        }
+        assert_eq!(start.elapsed().as_secs(), 300);
+    }
+}

@@ -30,7 +30,7 @@ impl Sink {
         let Some(start) = (self.locate)(prefix) else { return Ok(None) };
         let length_word = start.checked_sub(4).and_then(|at| prefix.get(at..)).unwrap_or_default();
         let length =
-            Decoder::new(length_word).count(self.buffer.len()).or(Err(malformed_reply()))?;
+            Decoder::new(length_word).count(self.buffer.len()).map_err(|_| malformed_reply())?;
         Ok(Some(start..start + length))
     }
 }
