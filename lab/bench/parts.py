@@ -205,6 +205,12 @@ def small_files(rig: Rig) -> list[Table]:
     return in_guest(rig, "guest-small-files", table, rows)
 
 
+def cluster(rig: Rig) -> list[Table]:
+    """in the emulated guest: one file at one server and at three, each behind a slow wire"""
+    table = Table("cluster (emulated): MiB/s", [("three servers", "one server")])
+    return in_guest(rig, "guest-cluster", table, ["rdma"])
+
+
 def slow_disk(rig: Rig) -> list[Table]:
     """in the emulated guest: dd from a throttled disk, locally and through a kernel mount"""
     table = Table("slow-disk (emulated): MiB/s", [("knfsd", "local"), ("wirefs", "local")])
@@ -222,5 +228,5 @@ def busy_disk(rig: Rig) -> list[Table]:
 PARTS: dict[str, Callable[[Rig], list[Table]]] = {
     part.__name__.replace("_", "-"): part
     for part in [libnfs, client, metrics, metadata, disk, fio]
-    + [rdma, small_files, slow_disk, busy_disk]
+    + [rdma, small_files, cluster, slow_disk, busy_disk]
 }

@@ -131,6 +131,13 @@ run_workload() { # [CASE]...
   /usr/bin/python3 -I "$LAB/guest/workload.py" $MOUNT $EXPORT "$@"
 }
 
+# Whether another holds a lock on the file's first byte.
+lock_is_taken() { # FILE
+  local status=0
+  /usr/bin/python3 -IS "$LAB/guest/locker.py" try "$1" 0 1 || status=$?
+  ((status == 3))
+}
+
 # How many RDMA connections the server has.
 rdma_connections() {
   rdma resource show qp | grep -c 'type RC state RTS .* comm wirefs-rdma' || true

@@ -29,9 +29,13 @@ pub fn place<'a>(folder: &'a [u8], name: &'a str) -> Place<'a> {
 impl Caller {
     /// Connects from 127.0.0.`host` and an unprivileged port, as user and group 1000.
     pub fn new(server: &Server, host: u8) -> Self {
+        Self::to_port(server.port, host)
+    }
+
+    pub fn to_port(port: u16, host: u8) -> Self {
         let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
         rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, host], 0))).unwrap();
-        rustix::net::connect(&socket, &SocketAddr::from(([127, 0, 0, 1], server.port))).unwrap();
+        rustix::net::connect(&socket, &SocketAddr::from(([127, 0, 0, 1], port))).unwrap();
         Self { stream: socket.into(), xid: 0, uid: 1000, groups: Vec::new() }
     }
 
@@ -43,23 +47,33 @@ impl Caller {
         head: &dyn Encode,
         data: &[u8],
     ) -> Vec<u8> {
+        self.try_exchange([program, VERSION, procedure], head, data).unwrap()
+    }
+
+    /// The same for any version. It fails if the server closes the connection.
+    pub fn try_exchange(
+        &mut self,
+        [program, version, procedure]: [u32; 3],
+        head: &dyn Encode,
+        data: &[u8],
+    ) -> std::io::Result<Vec<u8>> {
         self.xid += 1;
         let (uid, groups) = (self.uid, Groups::new(&self.groups));
         let credential = Credential::Sys(AuthSys { machine: b"test", uid, gid: uid, groups });
-        let header = CallHeader { xid: self.xid, program, version: VERSION, procedure, credential };
+        let header = CallHeader { xid: self.xid, program, version, procedure, credential };
         let mut call = Vec::new();
         head.encode(Encoder::new(&mut call).put(&header));
         call.extend_from_slice(data);
         call.resize(call.len().next_multiple_of(4), 0);
         let mut mark = (call.len() as u32 | LAST_FRAGMENT).to_be_bytes();
-        self.stream.write_all(&[&mark[..], &call].concat()).unwrap();
+        self.stream.write_all(&[&mark[..], &call].concat())?;
 
-        self.stream.read_exact(&mut mark).unwrap();
+        self.stream.read_exact(&mut mark)?;
         let mut reply = vec![0; (u32::from_be_bytes(mark) & !LAST_FRAGMENT) as usize];
-        self.stream.read_exact(&mut reply).unwrap();
+        self.stream.read_exact(&mut reply)?;
         let mut decoder = Decoder::new(&reply);
         decoder.get::<ReplyHeader>().unwrap().outcome.unwrap();
-        decoder.rest().to_vec()
+        Ok(decoder.rest().to_vec())
     }
 
     fn results(

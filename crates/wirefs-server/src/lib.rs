@@ -20,6 +20,7 @@
 mod access;
 mod access_bits;
 mod chores;
+mod cluster;
 pub mod config;
 mod file_state;
 mod mount;

@@ -1,16 +1,18 @@
 //! Hands each RPC call to its program, and counts it.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use wirefs_proto::rpc::{BadCall, CallHeader, NFS_PROGRAM, Refusal, ReplyHeader};
 use wirefs_proto::xdr::Decoder;
 use wirefs_proto::{mount, nfs3, nfs4};
 use wirefs_store::Store;
 use wirefs_sys::Patience;
+use wirefs_transport::Transport;
 use wirefs_transport::server::{Call, Peer, Reply, Service, Step, Wait};
 
 use crate::access::{Access, AccessCache};
+use crate::cluster::{Leadership, View};
 use crate::config::Versions;
 use crate::mount::Mount;
 use crate::nfs3::Nfs3;
@@ -20,15 +22,36 @@ use crate::request::{Request, Unanswered};
 use crate::watch::{ExportSlot, Meter, Operation, Record, Watch};
 
 const NULL_PROCEDURE: u32 = 0;
+/// A call that waits to learn who leads is woken then, and looks by itself this often.
+const DOUBT_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct NfsService {
     pub access: Arc<Access>,
     pub watch: Arc<Watch>,
     pub store: Store,
     pub nfs4: Arc<Nfs4>,
+    pub member: Option<Member>,
     versions: Versions,
     mount: Mount,
     nfs3: Nfs3,
+}
+
+/// What a server has besides, as a member of a cluster.
+pub(crate) struct Member {
+    pub view: Arc<View>,
+    pub data_server: Arc<Nfs4>,
+    /// The data server's ports, on TCP and on RDMA.
+    pub data_ports: OnceLock<(u16, Option<u16>)>,
+}
+
+impl Member {
+    #[inline]
+    fn is_for_data_server(&self, peer: &Peer) -> bool {
+        self.data_ports.get().is_some_and(|&(tcp, rdma)| match peer.transport {
+            Transport::Rdma => Some(peer.local_port) == rdma,
+            _ => peer.local_port == tcp,
+        })
+    }
 }
 
 pub(crate) struct Local {
@@ -37,6 +60,7 @@ pub(crate) struct Local {
     meter: Meter,
     nfs3: crate::nfs3::Local,
     nfs4: crate::nfs4::Local,
+    data_server: crate::nfs4::Local,
 }
 
 #[derive(Default)]
@@ -56,50 +80,33 @@ impl NfsService {
         store: Store,
         versions: Versions,
         nfs4: Arc<Nfs4>,
+        member: Option<Member>,
     ) -> Self {
-        Self { access, watch, store, nfs4, versions, mount: Mount::default(), nfs3: Nfs3::new() }
-    }
-
-    fn refusal(&self, header: &CallHeader<'_>) -> Refusal {
-        let Versions { v3, v4_1, v4_2 } = self.versions;
-        let low = if v3 { nfs3::VERSION } else { nfs4::VERSION };
-        let high = if v4_1 || v4_2 { nfs4::VERSION } else { nfs3::VERSION };
-        match header.program {
-            NFS_PROGRAM if (low..=high).contains(&header.version) => Refusal::Procedure,
-            NFS_PROGRAM => Refusal::ProgramVersion { low, high },
-            mount::PROGRAM if v3 => {
-                Refusal::ProgramVersion { low: mount::VERSION, high: mount::VERSION }
-            }
-            _ => Refusal::Program,
-        }
-    }
-}
-
-impl Service for NfsService {
-    type Local = Local;
-    type Progress = Progress;
-
-    fn local(&self) -> Local {
-        Local {
-            grants: AccessCache::default(),
-            files: self.store.cache(),
-            meter: self.watch.meter(),
-            nfs3: Default::default(),
-            nfs4: Default::default(),
+        Self {
+            access,
+            watch,
+            store,
+            nfs4,
+            member,
+            versions,
+            mount: Mount::default(),
+            nfs3: Nfs3::new(),
         }
     }
 
-    fn payload_position(prefix: &[u8]) -> Option<usize> {
-        let mut decoder = Decoder::new(prefix);
-        let header = CallHeader::decode(&mut decoder).ok()?;
-        let data = match header.version {
-            nfs3::VERSION => nfs3::write_data(decoder.rest()),
-            _ => nfs4::write_data(decoder.rest()),
-        };
-        Some(decoder.position() + data?.start)
+    #[inline]
+    fn data_server(&self, peer: &Peer) -> Option<&Arc<Nfs4>> {
+        self.member.as_ref().filter(|it| it.is_for_data_server(peer)).map(|it| &it.data_server)
     }
 
-    fn serve(
+    /// Does what is due, and returns when to call it next. It never waits.
+    pub fn tick(&self, now: Instant) -> Option<Instant> {
+        let data_server = self.member.as_ref().and_then(|member| member.data_server.tick(now));
+        self.nfs4.tick(now).into_iter().chain(data_server).min()
+    }
+
+    #[inline]
+    fn dispatch(
         &self,
         local: &mut Local,
         call: &Call<'_>,
@@ -141,18 +148,23 @@ impl Service for NfsService {
             files: &local.files,
             record: Record { export, peer, operation, bytes: 0, failed: false, uid: 0, file: 0 },
         };
-        let Versions { v3, v4_1, v4_2 } = self.versions;
+        let (Versions { v3, v4_1, v4_2 }, data_server) =
+            (self.versions, self.data_server(call.peer));
+        let v3 = v3 && data_server.is_none();
         let served = match (header.program, header.version, header.procedure) {
             (NFS_PROGRAM, nfs4::VERSION, nfs4::COMPOUND) if v4_1 || v4_2 => {
-                let (local, progress) = (&mut local.nfs4, &mut progress.compound);
-                crate::nfs4::serve(&self.nfs4, local, &mut request, call, reply, progress)
+                let (nfs4, local) = match data_server {
+                    Some(data_server) => (data_server, &mut local.data_server),
+                    None => (&self.nfs4, &mut local.nfs4),
+                };
+                crate::nfs4::serve(nfs4, local, &mut request, call, reply, &mut progress.compound)
             }
             (NFS_PROGRAM, nfs4::VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
             (NFS_PROGRAM, nfs3::VERSION, _) if v3 => {
                 self.nfs3.serve(&mut local.nfs3, &mut request, reply, &mut progress.nfs3)
             }
             (mount::PROGRAM, mount::VERSION, _) if v3 => self.mount.serve(&mut request, reply),
-            _ => Err(Unanswered::Refused(self.refusal(&header))),
+            _ => Err(Unanswered::Refused(refusal(&header, Versions { v3, v4_1, v4_2 }))),
         };
         let step = match served {
             Ok(()) => Step::Reply,
@@ -167,6 +179,58 @@ impl Service for NfsService {
         local.meter.record(&request.record, progress.started);
         step
     }
+}
+
+impl Service for NfsService {
+    type Local = Local;
+    type Progress = Progress;
+
+    fn local(&self) -> Local {
+        Local {
+            grants: AccessCache::default(),
+            files: self.store.cache(),
+            meter: self.watch.meter(),
+            nfs3: Default::default(),
+            nfs4: Default::default(),
+            data_server: Default::default(),
+        }
+    }
+
+    fn payload_position(prefix: &[u8]) -> Option<usize> {
+        let mut decoder = Decoder::new(prefix);
+        let header = CallHeader::decode(&mut decoder).ok()?;
+        let data = match header.version {
+            nfs3::VERSION => nfs3::write_data(decoder.rest()),
+            _ => nfs4::write_data(decoder.rest()),
+        };
+        Some(decoder.position() + data?.start)
+    }
+
+    /// Only a cluster's leader answers on the NFS port. The others send clients away, to find it.
+    fn serve(
+        &self,
+        local: &mut Local,
+        call: &Call<'_>,
+        reply: &mut Reply,
+        progress: &mut Progress,
+        patience: Patience,
+    ) -> Step {
+        let Some(member) = self.member.as_ref().filter(|it| !it.is_for_data_server(call.peer))
+        else {
+            return self.dispatch(local, call, reply, progress, patience);
+        };
+        match member.view.leadership(progress.has_run) {
+            Leadership::Held => match self.dispatch(local, call, reply, progress, patience) {
+                // It was held up for so long that another member may have answered a resent copy.
+                Step::Reply if !member.view.leads() => Step::Close,
+                step => step,
+            },
+            Leadership::InDoubt(signal) if call.may_suspend && !progress.has_run => {
+                Step::Suspend(Wait::Signal { signal, deadline: Instant::now() + DOUBT_POLL })
+            }
+            _ => Step::Close,
+        }
+    }
 
     /// The client resends such a call, and this copy must not run after what the client does next.
     fn is_abandoned(progress: &Progress) -> bool {
@@ -174,15 +238,16 @@ impl Service for NfsService {
     }
 
     fn callback_replied(&self, peer: &Peer, rpc_message: &[u8]) {
-        self.nfs4.callback_replied(peer.connection, rpc_message);
+        self.data_server(peer).unwrap_or(&self.nfs4).callback_replied(peer.connection, rpc_message);
     }
 
     fn connection_closed(&self, peer: &Peer) {
-        self.nfs4.connection_closed(peer.connection);
+        self.data_server(peer).unwrap_or(&self.nfs4).connection_closed(peer.connection);
     }
 
     fn sweep(&self, local: &mut Local) -> bool {
         local.nfs4.sweep();
+        local.data_server.sweep();
         self.nfs3.sweep(&mut local.nfs3)
     }
 }
@@ -191,4 +256,17 @@ fn refuse(reply: &mut Reply, xid: u32, refusal: Refusal) -> Step {
     reply.truncate(0);
     reply.encoder().put(&ReplyHeader { xid, outcome: Err(refusal) });
     Step::Reply
+}
+
+fn refusal(header: &CallHeader<'_>, Versions { v3, v4_1, v4_2 }: Versions) -> Refusal {
+    let low = if v3 { nfs3::VERSION } else { nfs4::VERSION };
+    let high = if v4_1 || v4_2 { nfs4::VERSION } else { nfs3::VERSION };
+    match header.program {
+        NFS_PROGRAM if (low..=high).contains(&header.version) => Refusal::Procedure,
+        NFS_PROGRAM => Refusal::ProgramVersion { low, high },
+        mount::PROGRAM if v3 => {
+            Refusal::ProgramVersion { low: mount::VERSION, high: mount::VERSION }
+        }
+        _ => Refusal::Program,
+    }
 }

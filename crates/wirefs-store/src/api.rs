@@ -28,6 +28,7 @@ use crate::files::volume::Limits;
 use crate::open::leases::{Lease, LeaseKind, OwnChange};
 use crate::open::table::Hold;
 use crate::rights::Access;
+use crate::state::Purpose;
 use crate::steps::opening;
 
 impl Context<'_> {
@@ -293,6 +294,17 @@ impl Context<'_> {
         found_as: Option<(&Handle, &[u8])>,
     ) -> Result<Option<Arc<Lease>>> {
         lease::lease(self, file, kind, found_as)
+    }
+
+    /// Proves that a server with this store's key has allowed `terms` on `file`.
+    #[inline]
+    pub fn sign(&self, file: &Handle, terms: &[u8]) -> u64 {
+        self.store().catalog.state.key.hash(Purpose::Grant, file.mac(), terms)
+    }
+
+    /// Moves the file's change attribute on, for a write that another server has made.
+    pub fn note_written_elsewhere(&self, file: FileId) {
+        self.store().changes.note_local(file);
     }
 
     /// `None` unless the file has a write lease.

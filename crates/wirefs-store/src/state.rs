@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::hash::Hasher;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,6 +33,7 @@ pub(crate) enum Purpose {
     KernelHandle = 5,
     Cookie = 6,
     CreateVerifier = 7,
+    Grant = 8,
 }
 
 impl Key {
@@ -47,30 +48,84 @@ impl Key {
 
 pub(crate) struct State {
     pub(crate) folder: PathBuf,
+    /// The folder that leads to nested volumes. A cluster shares it, as it does the next two.
+    pub(crate) mounts: PathBuf,
     pub(crate) key: Key,
     pub(crate) server_id: [u8; 16],
     _lock: File,
 }
 
+/// A state folder that stands for all servers of a cluster. The first of them founds it.
+#[derive(Clone, Copy)]
+pub struct SharedState<'a> {
+    pub folder: &'a Path,
+    /// The caller's own files, which the founder takes there too.
+    pub files: &'a [&'a str],
+}
+
 impl State {
-    pub(crate) fn open(folder: &Path) -> Result<Self, SetupError> {
-        Self::load(folder).map_err(|cause| SetupError::state(folder, cause))
+    pub(crate) fn open(folder: &Path, shared: Option<SharedState<'_>>) -> Result<Self, SetupError> {
+        let template = shared.map(|shared| shared.folder);
+        let own = Self::load(folder, template).map_err(|cause| SetupError::state(folder, cause))?;
+        let Some(shared) = shared else { return Ok(own) };
+        own.share(shared).map_err(|cause| SetupError::state(shared.folder, cause))
     }
 
-    fn load(folder: &Path) -> io::Result<Self> {
+    /// A new folder takes the identity in `template`, if there is one.
+    fn load(folder: &Path, template: Option<&Path>) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder.join("mounts"))?;
         let folder = fs::canonicalize(folder)?;
         let lock = lock(&folder)?;
-        let stored = match fs::read(folder.join("identity")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => create_identity(&folder)?,
-            stored => stored?,
-        };
-        match stored.strip_prefix(IDENTITY_HEADER).map(<[u8]>::as_chunks) {
-            Some((&[key, server_id], [])) => {
-                Ok(Self { folder, key: Key(key), server_id, _lock: lock })
-            }
-            _ => Err(io::Error::other("its identity file is damaged, or from a later release")),
+        if !fs::exists(folder.join("identity"))? {
+            let known = template.and_then(|template| fs::read(template.join("identity")).ok());
+            let fresh = [IDENTITY_HEADER, &random::<32>()?].concat();
+            create_identity(&folder, &known.unwrap_or(fresh))?;
         }
+        let (key, server_id) = read_identity(&folder)?;
+        Ok(Self { mounts: folder.join("mounts"), folder, key, server_id, _lock: lock })
+    }
+
+    fn share(self, shared: SharedState<'_>) -> io::Result<Self> {
+        if !fs::exists(shared.folder)? {
+            self.found(shared)?;
+        }
+        let (key, server_id) = read_identity(shared.folder)?;
+        if server_id != self.server_id {
+            tracing::warn!(
+                "{} was not this cluster's first state folder: clients that mounted this server \
+                 before it joined have to mount again",
+                self.folder.display()
+            );
+        }
+        Ok(Self { mounts: fs::canonicalize(shared.folder)?.join("mounts"), key, server_id, ..self })
+    }
+
+    /// In one step, since several servers may try at once.
+    fn found(&self, shared: SharedState<'_>) -> io::Result<()> {
+        let draft = shared.folder.with_extension(u64::from_le_bytes(random()?).to_string());
+        DirBuilder::new().recursive(true).mode(0o700).create(draft.join("mounts"))?;
+        for name in shared.files.iter().chain(&["identity"]) {
+            if fs::exists(self.folder.join(name))? {
+                fs::copy(self.folder.join(name), draft.join(name))?;
+                File::open(draft.join(name))?.sync_all()?;
+            }
+        }
+        for record in fs::read_dir(&self.mounts)? {
+            let record = record?;
+            symlink(fs::read_link(record.path())?, draft.join("mounts").join(record.file_name()))?;
+        }
+        sync_with_ancestors(&draft.join("mounts"))?;
+        match fs::rename(&draft, shared.folder) {
+            Err(_) if fs::exists(shared.folder)? => fs::remove_dir_all(draft),
+            renamed => renamed.and_then(|()| sync_with_ancestors(shared.folder)),
+        }
+    }
+}
+
+fn read_identity(folder: &Path) -> io::Result<(Key, [u8; 16])> {
+    match fs::read(folder.join("identity"))?.strip_prefix(IDENTITY_HEADER).map(<[u8]>::as_chunks) {
+        Some((&[key, server_id], [])) => Ok((Key(key), server_id)),
+        _ => Err(io::Error::other("its identity file is damaged, or from a later release")),
     }
 }
 
@@ -98,17 +153,20 @@ fn lock(folder: &Path) -> io::Result<File> {
     Err(io::Error::other("another server is using it"))
 }
 
-fn create_identity(folder: &Path) -> io::Result<Vec<u8>> {
-    let contents = [IDENTITY_HEADER, &random::<32>()?].concat();
+fn create_identity(folder: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = folder.join("identity.new");
     let mut file = open_private(&draft)?;
-    file.write_all(&contents)?;
+    file.write_all(contents)?;
     file.sync_all()?;
     fs::rename(draft, folder.join("identity"))?;
+    sync_with_ancestors(folder)
+}
+
+fn sync_with_ancestors(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()?;
     // Folders above may be as new as this one. Those that we cannot read are not.
     for above in folder.ancestors().skip(1).flat_map(File::open) {
         let _ = above.sync_all();
     }
-    Ok(contents)
+    Ok(())
 }

@@ -25,7 +25,7 @@ use crate::open::leases::{Disturbance, Leases};
 use crate::open::syncs::Verifier;
 use crate::open::table::OpenFiles;
 use crate::open::thread_files::ThreadFiles;
-use crate::state::{State, random};
+use crate::state::{SharedState, State, random};
 
 /// How long an export may take to close its files before it is left to finish by itself.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
@@ -60,7 +60,12 @@ impl Store {
     /// Sets the process's umask to 0. The descriptor cache takes its size from `RLIMIT_NOFILE`, so
     /// raise that first.
     pub fn open(state: &Path) -> Result<Self, SetupError> {
-        let state = State::open(state)?;
+        Self::open_sharing(state, None)
+    }
+
+    /// The same for one of several servers that take each other's handles.
+    pub fn open_sharing(state: &Path, shared: Option<SharedState<'_>>) -> Result<Self, SetupError> {
+        let state = State::open(state, shared)?;
         let unusable = |cause| SetupError::state(&state.folder, cause);
         let proc = ProcFds::open()?;
         let trial = wirefs_sys::files::may_access(proc.as_fd(), Access::EXISTS);

@@ -1,5 +1,7 @@
 //! Subcommands that run and watch the server.
 
+mod cluster;
+mod drain;
 mod evict;
 mod manual;
 mod reload;
@@ -23,6 +25,8 @@ pub enum Command {
     Reload(reload::Args),
     /// Free the locks and open files of a client that is dead
     Evict(evict::Args),
+    /// Move all of a cluster member's work to the others, as before an upgrade
+    Drain(drain::Args),
     /// Print a shell's completion script
     #[command(display_order = 1000)]
     Completions(manual::CompletionsArgs),
@@ -39,6 +43,7 @@ impl Command {
             Self::Status(args) => status::run(&args),
             Self::Reload(args) => reload::run(&args),
             Self::Evict(args) => evict::run(&args),
+            Self::Drain(args) => drain::run(&args),
             Self::Completions(args) => manual::completions(&args),
             Self::Manual(args) => manual::manual(&args),
         }

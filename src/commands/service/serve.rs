@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use wirefs_server::config::{Client, ExportList, Options, Problem, Severity};
 use wirefs_server::{Config, Server};
 
+use super::cluster::ClusterArgs;
 use super::state::State;
 use super::{counted, systemd};
 
@@ -102,6 +103,9 @@ pub struct Args {
     /// Print the effective exports and stop. Exits 1 on an error
     #[arg(long)]
     check: bool,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -148,6 +152,7 @@ impl Args {
         config.grace_time = self.grace_time.map_or(config.grace_time, seconds);
         config.manage_gids |= self.manage_gids;
         config.metrics = self.metrics;
+        config.cluster = self.cluster.into_config(self.port.is_some(), self.rdma_port.is_some());
         Ok((config, problems))
     }
 }

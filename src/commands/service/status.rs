@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use indicatif::HumanDuration;
-use wirefs_server::watch::Status;
+use indicatif::{HumanBytes, HumanDuration};
+use wirefs_server::watch::{ClusterStatus, Status};
 
 use super::counted;
 use super::state::State;
@@ -17,12 +17,20 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Print nothing, and exit 0 only if this member leads its cluster
+    #[arg(long, conflicts_with = "json")]
+    leading: bool,
+
     #[command(flatten)]
     state: State,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let status = args.state.connect()?.status()?;
+    let mut control = args.state.connect()?;
+    if args.leading {
+        return Ok(if control.cluster()?.leading { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+    let status = control.status()?;
     let text = if args.json { serde_json::to_string_pretty(&status)? } else { render(&status) };
     writeln!(std::io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
@@ -38,6 +46,8 @@ fn render(status: &Status) -> String {
     if load.in_grace {
         summary += "\nIn the grace period: new opens and locks wait until absent clients reclaim";
     }
+
+    summary.extend(status.cluster.as_ref().map(members));
 
     let exports = status.exports.iter().map(|path| [path.clone()]);
     let clients = status.clients.iter().map(|client| {
@@ -77,6 +87,24 @@ fn render(status: &Status) -> String {
         table(["HOLDER", "LOCK", "BYTES", "FILE"], locks, "No locks"),
     ]
     .join("\n\n")
+}
+
+fn members(cluster: &ClusterStatus) -> String {
+    let rows = cluster.members.iter().map(|member| {
+        let own = if member.is_self { " (this one)" } else { "" };
+        [
+            format!("{}{own}", member.busy.name),
+            if member.is_leader { "leader" } else { "standby" }.to_owned(),
+            member.standing.clone(),
+            format!("{} RDMA, {} TCP", member.rdma_rails.len(), member.tcp_rails.len()),
+            member.connections.to_string(),
+            HumanBytes(member.read_bytes).to_string(),
+            HumanBytes(member.written_bytes).to_string(),
+        ]
+    });
+    let header = ["MEMBER", "ROLE", "DATA", "RAILS", "CONNECTIONS", "READ", "WRITTEN"];
+    let role = if cluster.leading { "Leading" } else { "Standing by, and so without clients," };
+    format!("\n{role} in term {}\n\n{}", cluster.term, table(header, rows, "No leader yet"))
 }
 
 fn table<const N: usize>(

@@ -78,13 +78,16 @@ impl Screen {
     fn lines(&self, activity: &Activity) -> Vec<String> {
         let fit = |line: String| line.chars().take(self.columns).collect::<String>();
         let mut lines: Vec<String> = summary(activity).into_iter().map(fit).collect();
-        let sections = [
+        let mut sections = vec![
             ("EXPORT", &activity.exports),
             ("OPERATION", &activity.operations),
             ("CLIENT", &activity.clients),
             ("USER", &activity.users),
             ("FILE", &activity.files),
         ];
+        if !activity.members.is_empty() {
+            sections.insert(0, ("MEMBER", &activity.members));
+        }
         // Each section has a title; the rest of the screen is shared as evenly as they can use it.
         let room = self.rows.saturating_sub(lines.len() + sections.len());
         let fits = |most: &usize| {

@@ -1,6 +1,7 @@
 //! What to serve and how: the settings, and readers for exports(5) and nfs.conf(5).
 
 mod client;
+mod cluster;
 mod entries;
 mod export_list;
 mod exports_file;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use client::Client;
 pub(crate) use client::ClientKind;
+pub use cluster::Cluster;
 pub(crate) use entries::Entries;
 pub use export_list::ExportList;
 pub(crate) use exports_file::Entry;
@@ -75,6 +77,8 @@ pub struct Config {
     pub lookup_lifetime: Duration,
     /// Where to serve Prometheus metrics.
     pub metrics: Option<SocketAddr>,
+    /// The cluster to be a member of.
+    pub cluster: Option<Cluster>,
 }
 
 /// The versions of NFS that a server offers.
@@ -118,6 +122,7 @@ impl Config {
             manage_gids: false,
             lookup_lifetime: Duration::from_secs(300),
             metrics: None,
+            cluster: None,
         }
     }
 

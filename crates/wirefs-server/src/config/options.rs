@@ -184,10 +184,11 @@ impl Options {
             "subtree_check" | "no_subtree_check" => self.subtree_check = word == "subtree_check",
             "exclusive" | "no_exclusive" => self.exclusive = word == "exclusive",
             "delegations" | "no_delegations" => self.delegates = word == "delegations",
-            "pnfs" | "security_label" | "nordirplus" => warnings.push(not_offered(word)),
+            "security_label" | "nordirplus" => warnings.push(not_offered(word)),
             // These concern NLM and the ACL protocol, which wirefs does not speak.
             "auth_nlm" | "no_auth_nlm" | "secure_locks" | "insecure_locks" | "acl" | "no_acl" => {}
-            "no_pnfs" => {}
+            // These choose the kernel's block layouts. A cluster always offers its own.
+            "pnfs" | "no_pnfs" => {}
             _ => return false,
         }
         true

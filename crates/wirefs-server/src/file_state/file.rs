@@ -163,6 +163,15 @@ impl File {
         self.shares.in_the_way_of(no_writers).any(|other| other.id() != holder)
     }
 
+    pub fn is_held_by(&self, holder: u64) -> bool {
+        self.delegations.contains_key(&holder) || self.access_of(holder) != 0
+    }
+
+    /// What all of a holder's opens allow together.
+    pub fn access_of(&self, holder: u64) -> u32 {
+        self.shares.access_of(holder)
+    }
+
     pub fn locks(&self) -> &LockTable<LockOwner> {
         &self.locks
     }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use rustc_hash::FxHashSet;
 use wirefs_store::{Conflict, Context, FileId, Handle, LockFile, LockKind, Time};
 use wirefs_sys::sync::SharedMutex;
 
@@ -28,17 +29,33 @@ struct Kernel {
 }
 
 #[derive(Default)]
-pub struct Mirrors(Shards<Arc<SharedMutex<Kernel>>>);
+pub struct Mirrors {
+    files: Shards<Arc<SharedMutex<Kernel>>>,
+    /// `Some` while the kernel's conflicts are passed over: the files on which one has been.
+    overruled: SharedMutex<Option<FxHashSet<FileId>>>,
+}
 
 /// The right to add locks to one file, and to change what the kernel has of them.
 pub struct Mirror<'a> {
     kernel: &'a mut Kernel,
+    overruled: &'a SharedMutex<Option<FxHashSet<FileId>>>,
     table: &'a FileTable,
     id: FileId,
     now: Instant,
 }
 
 impl Mirrors {
+    /// A server that has been replaced, and has not noticed, still has its clients' locks in the
+    /// kernel. They cannot be told from a local program's, so none counts until it lets go. Returns
+    /// the files whose locks are then to be [taken again](Mirror::retake).
+    pub fn overrule_kernel(&self, overrules: bool) -> FxHashSet<FileId> {
+        let mut overruled = self.overruled.lock();
+        if overrules {
+            overruled.get_or_insert_default();
+        }
+        overruled.take_if(|_| !overrules).unwrap_or_default()
+    }
+
     pub fn with<T>(
         &self,
         table: &FileTable,
@@ -46,15 +63,16 @@ impl Mirrors {
         now: Instant,
         step: impl FnOnce(&mut Mirror<'_>) -> T,
     ) -> T {
-        let shared = self.0.of(id).entry(id).or_default().clone();
+        let shared = self.files.of(id).entry(id).or_default().clone();
         let mut kernel = shared.lock();
-        let result = step(&mut Mirror { kernel: &mut kernel, table, id, now });
+        let result =
+            step(&mut Mirror { kernel: &mut kernel, overruled: &self.overruled, table, id, now });
         if table.with(id, now, |file| file.locks().locks().is_empty()) {
             *kernel = Kernel::default();
         }
         let is_closed = kernel.file.is_none();
         // Under the shard's lock, so that the last to leave sees that it is the last.
-        let mut shard = self.0.of(id);
+        let mut shard = self.files.of(id);
         drop(kernel);
         if is_closed && Arc::strong_count(&shared) == 2 {
             shards::remove(&mut shard, id);
@@ -74,7 +92,8 @@ impl Mirror<'_> {
     ) -> wirefs_store::Result<Option<Lock<()>>> {
         let Some((offset, length)) = local_range(wanted.range) else { return Ok(None) };
         let file = self.open(files, handle, LockKind::Shared)?;
-        Ok(file.test(kind_of(wanted), offset, length)?.map(local_lock))
+        let conflict = file.test(kind_of(wanted), offset, length)?;
+        Ok(conflict.filter(|_| self.overruled.lock().is_none()).map(local_lock))
     }
 
     /// Takes the lock in the kernel, unless a local program's stands in the way. The caller then
@@ -87,7 +106,21 @@ impl Mirror<'_> {
     ) -> wirefs_store::Result<Option<Lock<()>>> {
         let Some((offset, length)) = local_range(wanted.range) else { return Ok(None) };
         let file = self.open(files, handle, kind_of(wanted))?;
-        Ok(file.lock(kind_of(wanted), offset, length)?.map(local_lock))
+        let conflict = file.lock(kind_of(wanted), offset, length)?;
+        let is_overruled = || self.overruled.lock().as_mut().map(|it| it.insert(self.id)).is_some();
+        Ok(conflict.filter(|_| !is_overruled()).map(local_lock))
+    }
+
+    /// Gives the kernel all of the table's locks. False if a local program has one of them.
+    pub fn retake(&mut self) -> bool {
+        let mut locks = self.look(|state| state.locks().locks().to_vec());
+        locks.retain(|lock| !self.has_lapsed(lock.owner.holder.id()));
+        locks.iter().filter(|lock| !self.take(lock)).count() == 0
+    }
+
+    fn take(&self, lock: &Lock<LockOwner>) -> bool {
+        let wanted = self.kernel.file.as_ref().zip(local_range(lock.range));
+        wanted.is_none_or(|(file, (at, length))| file.lock(kind_of(lock), at, length) == Ok(None))
     }
 
     /// Only an exclusive lock opens the file for writing, which keeps it from being executed.
@@ -158,16 +191,12 @@ impl Mirror<'_> {
             return true;
         };
         let (_, changed_before) = self.kernel.lapsed.swap_remove(index);
-        let Some(file) = &self.kernel.file else { return true };
         let (locks, has_other_writers) = self.look(|state| {
             let own = state.locks().locks().iter().filter(|it| it.owner.holder.id() == holder);
             (own.cloned().collect::<Vec<_>>(), state.has_other_writers(holder))
         });
-        let is_taken = |lock: &Lock<LockOwner>| {
-            local_range(lock.range)
-                .is_none_or(|(offset, length)| file.lock(kind_of(lock), offset, length) == Ok(None))
-        };
-        locks.iter().all(is_taken) && (has_other_writers || self.changed() == changed_before)
+        let is_unchanged = || has_other_writers || self.changed() == changed_before;
+        self.kernel.file.is_none() || locks.iter().all(|lock| self.take(lock)) && is_unchanged()
     }
 
     fn changed(&self) -> Option<Time> {

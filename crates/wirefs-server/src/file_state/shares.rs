@@ -66,6 +66,10 @@ impl Shares {
         self.all.union()
     }
 
+    pub fn access_of(&self, holder: u64) -> u32 {
+        self.by_holder.get(&holder).map_or(0, |(_, counts)| counts.union().access)
+    }
+
     /// The holders whose opens conflict with `wanted`. The asker's own opens count too.
     pub fn in_the_way_of(&self, wanted: Share) -> impl Iterator<Item = &Arc<dyn Holder>> {
         let suspects = self.union().conflicts_with(wanted).then(|| self.by_holder.values());

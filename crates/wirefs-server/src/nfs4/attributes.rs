@@ -1,22 +1,25 @@
 //! Between the store's attributes and NFSv4's (RFC 8881 §5).
 
+use std::sync::LazyLock;
 use std::time::UNIX_EPOCH;
 
 use wirefs_proto::nfs4::attr::*;
 use wirefs_proto::nfs4::{
-    Attributes, Bitmap, ChangeInfo, ChangeType, Device, Fattr, FileType, Fsid, OpenArguments,
-    SetTime, Status, Time, Who,
+    Attributes, Bitmap, ChangeInfo, ChangeType, Device, FILES_LAYOUT, Fattr, FileType, Fsid, List,
+    OpenArguments, SetTime, Status, Threshold, Time, Who, threshold,
 };
+use wirefs_proto::xdr::Encoder;
 use wirefs_store::{self as store, Handle, Kind, NewAttributes};
 use wirefs_sys::buffer::MAX_PAYLOAD_BYTES;
 
 use super::caller::Caller;
+use super::limits::LEAST_STRIPED_BYTES;
 use super::namespace::{Node, Pseudo};
 use super::service::Nfs4;
 use super::stop::{Result, fail};
 
-const SUPPORTED: Bitmap =
-    Attributes::KNOWN.without(Bitmap::of(&[TIME_CREATE, FS_LAYOUT_TYPES, MDSTHRESHOLD]));
+const SUPPORTED: Bitmap = Attributes::KNOWN.without(Bitmap::of(&[TIME_CREATE]));
+const IN_CLUSTER: Bitmap = Bitmap::of(&[FS_LAYOUT_TYPES, MDSTHRESHOLD]);
 const SINCE_4_2: Bitmap = DELEGATED_TIMES.union(Bitmap::of(&[
     CLONE_BLKSIZE,
     CHANGE_ATTR_TYPE,
@@ -51,14 +54,33 @@ const OPEN_TAKES: OpenArguments = OpenArguments {
 const MODE_BITS: u32 = 0o7777;
 const UMASK_BITS: u32 = 0o777;
 
-pub fn supported(minor_version: u32) -> Bitmap {
+/// Files below this size are read and written at the metadata server (§5.12.6).
+static THRESHOLDS: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let hints = Bitmap::of(&[threshold::READ_FILE_BYTES, threshold::WRITE_FILE_BYTES]);
+    let (values, mut encoded) = (LEAST_STRIPED_BYTES.to_be_bytes().repeat(2), Vec::new());
+    Encoder::new(&mut encoded).put(&Threshold {
+        layout_type: FILES_LAYOUT,
+        hints,
+        values: &values,
+    });
+    encoded
+});
+const LAYOUT_TYPES: List<'_, u32> = List::from_encoded(1, &FILES_LAYOUT.to_be_bytes());
+
+fn in_minor_version(minor_version: u32) -> Bitmap {
     if minor_version >= 2 { SUPPORTED } else { SUPPORTED.without(SINCE_4_2) }
+}
+
+#[inline]
+fn supported(nfs4: &Nfs4, minor_version: u32) -> Bitmap {
+    let known = in_minor_version(minor_version);
+    if nfs4.cluster().is_some() { known } else { known.without(IN_CLUSTER) }
 }
 
 /// Those of `asked` that will be answered. Unknown ones are left out (§18.7.3).
 #[inline]
-pub fn readable(asked: Bitmap, minor_version: u32) -> Result<Bitmap> {
-    let known = asked.intersection(supported(minor_version));
+pub fn readable(asked: Bitmap, nfs4: &Nfs4, minor_version: u32) -> Result<Bitmap> {
+    let known = asked.intersection(supported(nfs4, minor_version));
     if known.intersects(WRITE_ONLY) { fail(Status::Inval) } else { Ok(known) }
 }
 
@@ -168,7 +190,7 @@ impl Facts {
         let time = |store::Time { seconds, nanoseconds }| Some(Time { seconds, nanoseconds });
         let is_real = matches!(self.node, Node::Real(_));
         Attributes {
-            supported_attrs: Some(supported(minor_version)),
+            supported_attrs: Some(supported(nfs4, minor_version)),
             file_type: Some(file_type(file.kind)),
             // Handles never expire.
             fh_expire_type: Some(0),
@@ -212,11 +234,15 @@ impl Facts {
             time_metadata: time(file.changed),
             time_modify: time(file.modified),
             mounted_on_fileid: Some(self.mounted_on_fileid()),
-            suppattr_exclcreat: Some(EXCLUSIVE_CREATE.intersection(supported(minor_version))),
+            suppattr_exclcreat: Some(
+                EXCLUSIVE_CREATE.intersection(in_minor_version(minor_version)),
+            ),
             clone_blksize: limits.map(|limits| limits.block_bytes),
             change_attr_type: Some(ChangeType::Undefined),
             xattr_support: limits.map(|limits| limits.xattrs),
             open_arguments: Some(OPEN_TAKES),
+            fs_layout_types: Some(LAYOUT_TYPES),
+            mdsthreshold: Some(List::from_encoded(1, &THRESHOLDS)),
             ..Attributes::default()
         }
     }
@@ -247,7 +273,7 @@ pub fn file_type(kind: Kind) -> FileType {
 
 /// The attributes that a client wants to set.
 pub fn to_set(fattr: &Fattr<'_>, minor_version: u32) -> Result<NewAttributes> {
-    if !fattr.mask.without(supported(minor_version)).is_empty() {
+    if !fattr.mask.without(in_minor_version(minor_version)).is_empty() {
         return fail(Status::AttrNotSupp);
     } else if !fattr.mask.without(WRITABLE).is_empty() {
         return fail(Status::Inval);

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
+pub(crate) const CLIENT_LIST_FILE: &str = "clients.json";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -26,7 +27,7 @@ impl ClientList {
     }
 
     pub fn path(&self) -> PathBuf {
-        self.folder.join("clients.json")
+        self.folder.join(CLIENT_LIST_FILE)
     }
 
     pub fn load(&self) -> io::Result<Vec<String>> {

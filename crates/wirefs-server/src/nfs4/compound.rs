@@ -11,6 +11,7 @@ use wirefs_store::{Error, Handle, Kind};
 use wirefs_transport::server::{Call, Placement, Reply, Signal};
 
 use super::caller::Caller;
+use super::data_handle::Grant;
 use super::local::{NearSession, Seen};
 use super::namespace::Node;
 use super::service::Nfs4;
@@ -101,6 +102,8 @@ pub(crate) struct Progress {
     pub(super) sequencing: Sequencing,
     pub(super) current: Option<Position>,
     pub(super) saved: Option<Position>,
+    /// At a data server: what came with the current handle.
+    pub(super) grant: Option<Grant>,
     pub(super) underway: Option<Box<Underway>>,
     /// Counts it among its session's calls that wait for another client.
     waiting: Option<Tally>,

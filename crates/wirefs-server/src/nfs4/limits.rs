@@ -37,6 +37,11 @@ pub const MAX_CALLBACK_SLOTS: u32 = 16;
 /// For one client. Recalls are never dropped, and number no more than its delegations.
 pub const MAX_QUEUED_CALLBACKS: usize = 2 * MAX_DELEGATIONS_PER_CLIENT;
 
+/// Smaller files stay with the metadata server, and so never cost a session with a data server.
+pub const LEAST_STRIPED_BYTES: u64 = 1 << 20;
+/// Of one data server, for each transport. Linux trunks no more.
+pub const MAX_RAILS: usize = 16;
+
 /// How many sessions, and how many stateids, each thread remembers.
 pub const MAX_REMEMBERED_PER_THREAD: usize = 8192;
 

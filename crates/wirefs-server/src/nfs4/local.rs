@@ -13,6 +13,7 @@ use super::state::State;
 use super::state::client::Client;
 use super::state::issued::{Issued, StateKey};
 use super::state::session::Session;
+use crate::cluster::Fence;
 
 /// One thread's reference to a session. A clone writes that thread's count, not the session's.
 pub type NearSession = Arc<Arc<Session>>;
@@ -33,6 +34,7 @@ impl Local {
 
 #[derive(Default)]
 pub struct Seen {
+    pub fence: Arc<Fence>,
     sessions: FxHashMap<SessionId, NearSession>,
     stateids: FxHashMap<StateKey, Arc<Issued>>,
 }

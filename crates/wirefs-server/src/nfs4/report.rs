@@ -43,6 +43,7 @@ pub struct Counts {
     pub opens: usize,
     pub locks: usize,
     pub delegations: usize,
+    pub layouts: usize,
     pub in_grace: bool,
 }
 
@@ -56,6 +57,7 @@ impl Nfs4 {
             opens: common.opens.clones(),
             locks: self.files().locked_ranges(),
             delegations: common.delegations.clones(),
+            layouts: common.layouts.clones(),
             in_grace: self.state.in_grace(),
         }
     }

@@ -15,7 +15,7 @@ use super::limits::MAX_TAG_BYTES;
 use super::local::Local;
 use super::namespace::Node;
 use super::ops;
-use super::service::Nfs4;
+use super::service::{Nfs4, Role};
 use super::stop::{Result, Stop, fail};
 use crate::request::{Request, Unanswered};
 
@@ -69,7 +69,7 @@ fn run(c: &mut Compound<'_, '_>) -> Option<()> {
     encoder.patch(c.progress.status_at, status as u32);
     encoder.patch(c.progress.count_at, c.progress.done);
     ops::free_slot(c);
-    c.caller.request.record.failed = status != Status::Ok;
+    c.caller.request.record.failed = !matches!(status, Status::Ok | Status::LayoutUnavailable);
     c.caller.request.record.file = c.file().map_or(0, |file| file.fileid());
     Some(())
 }
@@ -133,6 +133,9 @@ fn check_order(c: &Compound<'_, '_>, op: Op) -> Result {
         Op::BindConnToSession if !alone => fail(Status::NotOnlyOp),
         _ if first && !ops::needs_no_session(op) => fail(Status::OpNotInSession),
         _ if first && !alone => fail(Status::NotOnlyOp),
+        _ if matches!(c.nfs4.role, Role::Data(_)) && !ops::is_for_data_server(op) => {
+            fail(Status::NotSupp)
+        }
         // Better not to make a change than to be unable to report it (§2.10.6.4).
         _ if ops::changes_something(op) => c.check_room(CHANGE_RESULT_BYTES),
         _ => Ok(()),
@@ -140,15 +143,21 @@ fn check_order(c: &Compound<'_, '_>, op: Op) -> Result {
 }
 
 fn put_failure(c: &mut Compound<'_, '_>, result_at: usize, op: Op, status: Status) -> Status {
-    if status == Status::Denied {
-        // The lock in the way follows.
+    if status == Status::Denied || (op, status) == (Op::GetDeviceInfo, Status::TooSmall) {
+        // The lock in the way follows, or the size that is needed.
         c.reply.encoder().patch(result_at + 4, status as u32);
         return status;
     }
     truncate(c, result_at);
+    // Linux sleeps for 15 s if a data server says DELAY. This sends it to the metadata server.
+    let is_data = matches!(c.nfs4.role, Role::Data(_))
+        && matches!(op, Op::PutFh | Op::Read | Op::Write | Op::Commit);
+    let status = if is_data && status == Status::Delay { Status::PnfsNoLayout } else { status };
     c.put(&ResultHead { op, status });
     if op == Op::Setattr {
         c.put(&Bitmap::EMPTY);
+    } else if status == Status::LayoutTryLater {
+        c.put(&false);
     }
     if let (Status::Rofs, Ok(Node::Real(file))) = (status, c.node()) {
         c.caller.request.note_read_only(file.export());

@@ -18,11 +18,13 @@ use super::state::common::{Common, Wake};
 use super::state::holdings::Released;
 use super::state::{State, Ticked};
 use crate::chores::{Chores, Disk};
+use crate::cluster::{Leadership, View};
 use crate::file_state::{FileTable, Mirrors, Range, Urgency};
 
 /// How long a stopping server waits for its delegations, and then for its last chores.
 const STOP_WAIT: Duration = Duration::from_secs(2);
 const STOP_POLL: Duration = Duration::from_millis(5);
+const DOUBT_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -32,20 +34,38 @@ pub(crate) struct Settings {
     pub v4_2: bool,
 }
 
+impl Settings {
+    pub(super) fn announce_grace(&self, earlier_clients: &[String]) {
+        if let (count @ 1.., seconds) = (earlier_clients.len(), self.grace.as_secs()) {
+            tracing::info!("waiting up to {seconds} s for NFSv4 clients to reclaim: {count}");
+        }
+    }
+}
+
+pub(crate) enum Role {
+    Alone,
+    /// It has clients only while this member leads.
+    Metadata(Arc<View>),
+    /// It keeps sessions and nothing else (RFC 8881 §13.6).
+    Data(Arc<View>),
+}
+
 /// Aligned, so that nothing that every call reads lies beside another's lock.
 #[repr(align(128))]
 pub(crate) struct Nfs4 {
     pub settings: Settings,
-    /// The server's owner and scope. It comes from the state folder, not from the host's name.
+    pub(super) role: Role,
+    /// The server's owner and scope. It comes from the state folder, not from the host's name. Each
+    /// data server has its own, or clients would take them for one.
     pub(super) server_id: [u8; 16],
     pub(super) started: SystemTime,
     pub(super) state: State,
     pub(super) mirrors: Mirrors,
     pub(super) chores: Chores,
-    /// Taken before the registry.
-    client_list: Box<SharedMutex<ClientList>>,
+    /// Taken before the registry. A data server and a member that stands by have none.
+    pub(super) client_list: Box<SharedMutex<Option<ClientList>>>,
     is_settling: AtomicBool,
-    is_stopping: AtomicBool,
+    pub(super) is_stopping: AtomicBool,
 }
 
 impl CallbackPath for BackChannel {
@@ -69,22 +89,33 @@ pub(super) fn disturb(files: &FileTable, file: FileId, disturbance: Disturbance,
 
 impl Nfs4 {
     /// `wake` asks for a call of [`tick`](Self::tick) ahead of the time that it last returned.
-    pub fn open(store: &Store, settings: Settings, wake: Wake) -> io::Result<Arc<Self>> {
-        let client_list = ClientList::new(store.state_folder());
-        let (earlier, now) = (client_list.load()?, Instant::now());
-        if !earlier.is_empty() {
-            let (count, seconds) = (earlier.len(), settings.grace.as_secs());
-            tracing::info!("waiting up to {seconds} s for NFSv4 clients to reclaim: {count}");
-        }
+    pub fn open(
+        store: &Store,
+        settings: Settings,
+        role: Role,
+        wake: Wake,
+    ) -> io::Result<Arc<Self>> {
+        let (now, mut server_id) = (Instant::now(), store.server_id());
+        let client_list =
+            matches!(role, Role::Alone).then(|| ClientList::new(store.state_folder()));
+        let earlier = client_list.as_ref().map(ClientList::load).transpose()?.unwrap_or_default();
+        settings.announce_grace(&earlier);
         let files = Arc::new(FileTable::new(now));
-        let table = Arc::downgrade(&files);
-        store.watch_leases(move |file, disturbance| {
-            table.upgrade().inspect(|files| disturb(files, file, disturbance, Instant::now()));
-        });
-        let common = Common::new(settings.lease, RandomState::new().hash_one(0_u64) as u32, wake);
+        if let Role::Data(view) = &role {
+            server_id[..8].copy_from_slice(&view.member.to_be_bytes());
+        } else {
+            let table = Arc::downgrade(&files);
+            store.watch_leases(move |file, disturbance| {
+                table.upgrade().inspect(|files| disturb(files, file, disturbance, Instant::now()));
+            });
+        }
+        let cluster = if let Role::Metadata(view) = &role { Some(view.clone()) } else { None };
+        let boot = RandomState::new().hash_one(0_u64) as u32;
+        let common = Common::new(settings.lease, boot, wake).in_cluster(cluster);
         Ok(Arc::new(Self {
             settings,
-            server_id: store.server_id(),
+            role,
+            server_id,
             started: SystemTime::now(),
             state: State::new(files, common, earlier, now + settings.grace),
             mirrors: Mirrors::default(),
@@ -97,6 +128,12 @@ impl Nfs4 {
 
     pub fn files(&self) -> &FileTable {
         &self.state.files
+    }
+
+    /// `Some` for a cluster's metadata server.
+    #[inline]
+    pub(super) fn cluster(&self) -> Option<&View> {
+        self.state.common.cluster.as_deref()
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -113,6 +150,10 @@ impl Nfs4 {
 
     /// Does what is due, and returns when to call it next. Like the next two, it never waits.
     pub fn tick(self: &Arc<Self>, now: Instant) -> Option<Instant> {
+        if self.cluster().is_some_and(|it| matches!(it.leadership(true), Leadership::InDoubt(_))) {
+            // No client can renew meanwhile, and the late tick that follows excuses them.
+            return Some(now + DOUBT_POLL);
+        }
         let Ticked { next, released, lapsed, is_unsettled } = self.state.tick(now);
         self.release_later(released);
         for file in lapsed {
@@ -175,9 +216,11 @@ impl Nfs4 {
     /// Stores the client list, and only then lets others have what departed clients held.
     /// Callers that arrive during a write share the next one.
     pub(super) fn settle(self: &Arc<Self>) {
-        let client_list = self.client_list.lock();
+        let storing = self.client_list.lock();
         let mut unsettled = self.state.take_unsettled();
-        if let Some(Err(error)) = unsettled.list.take().map(|list| client_list.save(list)) {
+        if let Some((client_list, list)) = storing.as_ref().zip(unsettled.list.take())
+            && let Err(error) = client_list.save(list)
+        {
             let path = client_list.path();
             tracing::error!(
                 "cannot write {}: {error}; clients may lose their locks at the next restart",
@@ -192,7 +235,7 @@ impl Nfs4 {
                 tracing::error!("remove {} before the next start: {error}", path.display());
             }
         }
-        drop(client_list);
+        drop(storing);
         self.release_later(self.state.settle(unsettled, Instant::now()));
     }
 

@@ -83,7 +83,7 @@ async fn report(job: &str, work: impl Future<Output = io::Result<()>>) {
 /// Runs on this thread, since a lease that expires late only keeps its locks a little longer.
 async fn keep_leases(running: Arc<Running>, wake: Arc<Notify>) {
     loop {
-        match running.service.nfs4.tick(Instant::now()) {
+        match running.service.tick(Instant::now()) {
             Some(next) => _ = tokio::time::timeout_at(next.into(), wake.notified()).await,
             None => wake.notified().await,
         }

@@ -43,6 +43,7 @@ pub(super) fn accept_tcp(
     loops: &Server<NfsService>,
     addresses: &[IpAddr],
     mut port: u16,
+    flag: &str,
 ) -> Result<u16, StartError> {
     for &address in addresses {
         let address = SocketAddr::new(address, port);
@@ -52,7 +53,7 @@ pub(super) fn accept_tcp(
         };
         port = bind_tcp(address)
             .and_then(accept)
-            .map_err(|error| refusal("TCP", address, "--port", &error))?;
+            .map_err(|error| refusal("TCP", address, flag, &error))?;
     }
     Ok(port)
 }
@@ -68,14 +69,8 @@ pub(super) fn accept_rdma(
     let mut absence = None;
     for &address in addresses {
         let address = SocketAddr::new(address, bound.unwrap_or(wanted));
-        match Listener::bind(address, config.traffic_class) {
-            Ok(listener) => {
-                bound = Some(listener.local_address().port());
-                loops.accept_rdma(listener);
-            }
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                return Err(refusal("RDMA", address, "--rdma-port", &error));
-            }
+        match try_rdma(loops, address, "--rdma-port", config)? {
+            Ok(port) => bound = Some(port),
             Err(error) => {
                 loops.await_rdma(address, config.traffic_class);
                 absence = Some(error);
@@ -86,6 +81,40 @@ pub(super) fn accept_rdma(
         tracing::info!("serving TCP only: {error}");
     }
     Ok(bound)
+}
+
+/// Layouts name only the rails that a member had when it started, so this waits for no device.
+pub(super) fn accept_data_rdma(
+    loops: &Server<NfsService>,
+    addresses: &[IpAddr],
+    wanted: u16,
+    config: &Config,
+) -> Result<Option<u16>, StartError> {
+    let mut bound = None;
+    for &address in addresses {
+        let address = SocketAddr::new(address, bound.unwrap_or(wanted));
+        bound = try_rdma(loops, address, "--data-rdma-port", config)?.ok().or(bound);
+    }
+    Ok(bound)
+}
+
+/// The port, or else why there is no RDMA at `address`.
+fn try_rdma(
+    loops: &Server<NfsService>,
+    address: SocketAddr,
+    flag: &str,
+    config: &Config,
+) -> Result<io::Result<u16>, StartError> {
+    match Listener::bind(address, config.traffic_class) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            Err(refusal("RDMA", address, flag, &error))
+        }
+        bound => Ok(bound.map(|listener| {
+            let port = listener.local_address().port();
+            loops.accept_rdma(listener);
+            port
+        })),
+    }
 }
 
 pub(super) fn bind_metrics(address: SocketAddr) -> Result<TcpListener, StartError> {

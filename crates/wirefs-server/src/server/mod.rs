@@ -3,23 +3,25 @@
 mod exports;
 mod housekeeping;
 mod listen;
+mod membership;
 mod mount_command;
 mod mounts;
 mod running;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
-use wirefs_store::Store;
+use wirefs_store::{SharedState, Store};
 use wirefs_transport::server as transport;
 
 use crate::access::{Access, SystemResolver};
+use crate::cluster::{View, server_state};
 use crate::config::{Config, ExportList, Problem, Severity};
-use crate::nfs4::{self, Nfs4};
+use crate::nfs4::{self, CLIENT_LIST_FILE, Nfs4, Role};
 use crate::rpcbind;
-use crate::service::NfsService;
+use crate::service::{Member, NfsService};
 use crate::watch::Watch;
 use exports::Exporter;
 pub use exports::Reloaded;
@@ -27,6 +29,7 @@ use housekeeping::Housekeeper;
 pub(crate) use running::Running;
 
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+const DRAINING_PATIENCE: Duration = Duration::from_secs(4);
 
 /// Why a server did not start: one line for each cause, with its remedy.
 #[derive(Debug, thiserror::Error)]
@@ -57,9 +60,12 @@ impl Drop for Server {
     fn drop(&mut self) {
         // First nobody new is sent here, and the loops drain last.
         self.registration = None;
+        let membership = self.running.membership.as_ref();
+        membership.inspect(|membership| _ = membership.drain(DRAINING_PATIENCE));
         self.running.service.nfs4.recall_before_stopping();
         self.loops = None;
         self.running.service.nfs4.finish();
+        membership.inspect(|membership| membership.leave());
     }
 }
 
@@ -95,7 +101,9 @@ impl Server {
         };
         let loops = transport::Server::start(service.clone(), settings)
             .map_err(|error| StartError(format!("cannot start the event loops: {error}")))?;
+        let membership = membership::join(&service, &loops, &config, &addresses)?;
         let mut running = Running {
+            membership,
             loops: loops.counters().to_vec(),
             budget: loops.budget().clone(),
             // RDMA comes first, so that an open TCP port means that both are ready.
@@ -107,7 +115,7 @@ impl Server {
             config,
         };
         let control = housekeeping::bind_control(&running.config.state)?;
-        running.port = listen::accept_tcp(&loops, &addresses, running.config.port)?;
+        running.port = listen::accept_tcp(&loops, &addresses, running.config.port, "--port")?;
         let running = Arc::new(running);
         let housekeeper = Housekeeper::start(running.clone(), tick, control, metrics)
             .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
@@ -179,12 +187,14 @@ impl Server {
     /// For the simulation: ends the leases and the grace period that are over at `now`.
     #[doc(hidden)]
     pub fn tick_at(&self, now: Instant) {
-        self.running.service.nfs4.tick(now);
+        self.running.service.tick(now);
     }
 }
 
 fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, StartError> {
-    let store = Store::open(&config.state).map_err(StartError::of)?;
+    let folder = config.cluster.as_ref().map(|cluster| server_state(&cluster.folder));
+    let shared = folder.as_deref().map(|folder| SharedState { folder, files: &[CLIENT_LIST_FILE] });
+    let store = Store::open_sharing(&config.state, shared).map_err(StartError::of)?;
     let access = Arc::new(Access::new(config, Arc::new(SystemResolver)));
     let watch = Arc::new(Watch::new(config.metrics.is_some()));
     let settings = nfs4::Settings {
@@ -195,6 +205,14 @@ fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, Start
     };
     let tick = tick.clone();
     let wake = Arc::new(move || tick.notify_one());
-    let nfs4 = Nfs4::open(&store, settings, wake).map_err(StartError::of)?;
-    Ok(NfsService::new(access, watch, store, config.versions, nfs4))
+    let open = |role| Nfs4::open(&store, settings, role, wake.clone()).map_err(StartError::of);
+    let (nfs4, member) = if config.cluster.is_some() {
+        let view = Arc::new(View::new());
+        let data_server = open(Role::Data(view.clone()))?;
+        let nfs4 = open(Role::Metadata(view.clone()))?;
+        (nfs4, Some(Member { view, data_server, data_ports: OnceLock::new() }))
+    } else {
+        (open(Role::Alone)?, None)
+    };
+    Ok(NfsService::new(access, watch, store, config.versions, nfs4, member))
 }

@@ -7,6 +7,7 @@ use wirefs_sys::buffer::Budget;
 use wirefs_transport::server::LoopCounters;
 
 use super::exports::{Exporter, Reloaded};
+use crate::cluster::Membership;
 use crate::config::Config;
 use crate::service::NfsService;
 
@@ -15,6 +16,7 @@ pub(crate) struct Running {
     pub service: Arc<NfsService>,
     pub loops: Vec<Arc<LoopCounters>>,
     pub budget: Arc<Budget>,
+    pub membership: Option<Membership>,
     pub port: u16,
     pub rdma_port: Option<u16>,
     pub started: Instant,

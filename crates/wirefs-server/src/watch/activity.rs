@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Load;
 use super::file_names::FileNames;
 use super::meter::{Labels, Series, Tally, Viewer};
+use super::{Busy, ClusterStatus, Load};
 use crate::server::Running;
 
 const ROWS_MAX: usize = 50;
@@ -37,22 +37,8 @@ pub struct Activity {
     pub clients: Vec<Busy>,
     pub users: Vec<Busy>,
     pub files: Vec<Busy>,
-}
-
-/// The rates of one export, operation, client, user or file.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Busy {
-    /// Safe to print.
-    pub name: String,
-    pub operations_per_second: f64,
-    pub read_bytes_per_second: f64,
-    pub written_bytes_per_second: f64,
-    /// Known for exports and operations.
-    pub errors_per_second: Option<f64>,
-    /// Known for exports and operations.
-    pub mean_latency_seconds: Option<f64>,
+    /// Of a cluster, over each one's last beat.
+    pub members: Vec<Busy>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -171,6 +157,7 @@ impl Sampler {
             row(&names.name(watch.path(slot).as_deref(), inode), tally)
         });
         let share = |n: usize| (now.waits_ns[n] - self.previous.waits_ns[n]) as f64 / 1e9 / seconds;
+        let cluster = self.running.membership.as_ref().map(|it| ClusterStatus::of(&it.view));
         Activity {
             seconds,
             load: Load::of(&self.running),
@@ -183,6 +170,7 @@ impl Sampler {
             clients: busiest(tallies.clients.iter().map(|(address, tally)| row(address, tally))),
             users: busiest(tallies.users.iter().map(|(uid, tally)| row(uid, tally))),
             files: busiest(files),
+            members: cluster.into_iter().flat_map(|it| it.members).map(|it| it.busy).collect(),
         }
     }
 }

@@ -18,13 +18,15 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use wirefs_sys::sync::SharedMutex;
 
 use super::activity::Sampler;
-use super::{Activity, ClientStatus, Status, answer_each, status};
+use super::{Activity, ClientStatus, ClusterStatus, Status, answer_each, status};
+use crate::cluster::Membership;
 use crate::config::escaped;
 use crate::server::{Reloaded, Running};
 
 const SOCKET_NAME: &str = "control";
 const REQUEST_BYTES_MAX: u64 = 4096;
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(60);
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(50);
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
@@ -33,6 +35,8 @@ enum Request {
     Reload,
     Evict { client: String },
     Activity,
+    Cluster,
+    Drain,
 }
 
 /// A socket's path holds only 108 bytes, so it is reached through its open folder.
@@ -89,6 +93,10 @@ impl Shared {
         sampler
     }
 
+    fn membership(&self) -> Result<&Membership, &'static str> {
+        self.running.membership.as_ref().ok_or("this server was started without --cluster")
+    }
+
     fn answer(&self, line: &[u8], sampler: &mut Option<SharedSampler>) -> Result<Value, String> {
         let request = serde_json::from_slice(line);
         Ok(
@@ -96,6 +104,8 @@ impl Shared {
                 Request::Status => json!(Status::of(&self.running)),
                 Request::Reload => json!(self.running.reload()),
                 Request::Evict { client } => json!(status::evict(&self.running, &client)),
+                Request::Cluster => json!(ClusterStatus::of(&self.membership()?.view)),
+                Request::Drain => json!(self.membership()?.drain(DRAIN_TIME_MAX)?),
                 Request::Activity => {
                     json!(sampler.get_or_insert_with(|| self.sampler()).lock().sample())
                 }
@@ -176,6 +186,16 @@ impl Control {
     /// What happened since the last sample. The first request starts the counting.
     pub fn activity(&mut self) -> Result<Activity, ControlError> {
         self.ask(&Request::Activity)
+    }
+
+    /// The cluster's members. Unlike a status, it costs little however many clients there are.
+    pub fn cluster(&mut self) -> Result<ClusterStatus, ControlError> {
+        self.ask(&Request::Cluster)
+    }
+
+    /// Returns once other members have taken over all of this one's work.
+    pub fn drain(&mut self) -> Result<(), ControlError> {
+        self.ask(&Request::Drain)
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, ControlError> {

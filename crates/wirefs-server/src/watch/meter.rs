@@ -282,6 +282,14 @@ impl Watch {
         totals
     }
 
+    /// Calls, bytes read and bytes written, since the start.
+    pub fn calls_and_bytes(&self) -> [u64; 3] {
+        self.totals().iter().fold([0; 3], |[calls, read, written], (labels, series)| {
+            let bytes_of = |operation| if labels.operation == operation { series.bytes } else { 0 };
+            [calls + series.calls, read + bytes_of("read"), written + bytes_of("write")]
+        })
+    }
+
     pub(super) fn take_tallies(&self) -> Tallies {
         let mut threads = self.threads.lock();
         let mut sum = std::mem::take(&mut threads.ended.tallies);

@@ -9,7 +9,7 @@ use prometheus::proto::{
 use wirefs_transport::server::LoopCounters;
 
 use super::meter::{Labels, Series};
-use super::{Load, Watch};
+use super::{ClusterStatus, Load, MemberStatus, Watch};
 use crate::server::Running;
 
 const NANOSECONDS: f64 = 1e9;
@@ -21,6 +21,7 @@ pub(super) fn text(running: &Running) -> io::Result<String> {
     page.calls(&running.service.watch);
     page.load(&Load::of(running));
     page.loops(running);
+    running.membership.iter().for_each(|it| page.cluster(&ClusterStatus::of(&it.view)));
     let refusals = running.service.access.refusals();
     let refusals = refusals.map(|(reason, count)| (vec![("reason", reason.into())], count as f64));
     page.counter("refusals_total", "Calls refused by the exports.", refusals);
@@ -75,6 +76,7 @@ impl Page {
             ("open_files", "Files that NFSv4 clients hold open.", load.opens),
             ("locks", "Byte-range locks held.", load.locks),
             ("delegations", "Files delegated to clients.", load.delegations),
+            ("layouts", "Files on which clients hold a layout.", load.layouts),
             ("in_grace", "1 while clients may reclaim their state.", load.in_grace.into()),
             ("pool_bytes", "Memory in buffer pools.", load.pool_bytes),
             ("pool_limit_bytes", "The most that buffer pools may take.", load.pool_limit_bytes),
@@ -83,6 +85,35 @@ impl Page {
         ] {
             self.gauge(name, help, [(Vec::new(), value as f64)]);
         }
+    }
+
+    fn cluster(&mut self, cluster: &ClusterStatus) {
+        let help = "1 while this member is the metadata server.";
+        self.gauge("cluster_leading", help, [(Vec::new(), f64::from(cluster.leading))]);
+        self.gauge(
+            "cluster_term",
+            "Counts the changes of leader.",
+            [(Vec::new(), cluster.term.into())],
+        );
+        let named = |member: &MemberStatus| vec![("member", member.busy.name.clone())];
+        let standings = cluster.members.iter().map(|member| {
+            let role = if member.is_leader { "leader" } else { "standby" };
+            let labels = vec![("role", role.into()), ("standing", member.standing.clone())];
+            ([named(member), labels].concat(), 1.0)
+        });
+        self.gauge("cluster_member", "1 for each member.", standings);
+        let mut add = |name, help, value: fn(&MemberStatus) -> u64| {
+            self.counter(
+                name,
+                help,
+                cluster.members.iter().map(|it| (named(it), value(it) as f64)),
+            );
+        };
+        add("cluster_operations_total", "Calls that a member has answered.", |it| it.operations);
+        add("cluster_read_bytes_total", "File data that a member has read.", |it| it.read_bytes);
+        add("cluster_written_bytes_total", "File data that a member has written.", |it| {
+            it.written_bytes
+        });
     }
 
     fn loops(&mut self, running: &Running) {

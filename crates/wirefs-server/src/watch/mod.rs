@@ -1,19 +1,23 @@
 //! Watching a running server: counters, Prometheus metrics and the control socket.
 
 mod activity;
+mod busy;
 mod control;
 mod file_names;
 mod http;
+mod members;
 mod meter;
 mod metrics;
 mod status;
 #[cfg(test)]
 mod tests;
 
-pub use activity::{Activity, Busy};
+pub use activity::Activity;
+pub use busy::Busy;
 pub(crate) use control::ControlSocket;
 pub use control::{Control, ControlError};
 pub(crate) use http::serve_metrics;
+pub use members::{ClusterStatus, MemberStatus};
 pub(crate) use meter::{ExportSlot, Meter, Operation, Record, Watch};
 pub use status::{ClientStatus, Load, LockStatus, Status};
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use wirefs_store::ExportId;
 use wirefs_transport::server::LoopCounters;
 
+use super::ClusterStatus;
 use super::file_names::FileNames;
 use crate::config::escaped;
 use crate::nfs4::ClientReport;
@@ -25,6 +26,7 @@ pub struct Status {
     pub load: Load,
     /// NFSv4 clients. NFSv3 has no state to list.
     pub clients: Vec<ClientStatus>,
+    pub cluster: Option<ClusterStatus>,
 }
 
 /// What a server holds at one moment.
@@ -41,6 +43,7 @@ pub struct Load {
     pub opens: u64,
     pub locks: u64,
     pub delegations: u64,
+    pub layouts: u64,
     pub in_grace: bool,
     pub pool_bytes: u64,
     pub pool_limit_bytes: u64,
@@ -97,6 +100,7 @@ impl Load {
             opens: state.opens as u64,
             locks: state.locks as u64,
             delegations: state.delegations as u64,
+            layouts: state.layouts as u64,
             in_grace: state.in_grace,
             pool_bytes: running.budget.mapped_bytes() as u64,
             pool_limit_bytes: running.budget.limit_bytes() as u64,
@@ -117,6 +121,7 @@ impl Status {
             exports: table.exports().iter().map(|exported| escaped(&exported.path)).collect(),
             load: Load::of(running),
             clients: describe(running, running.service.nfs4.clients()),
+            cluster: running.membership.as_ref().map(|it| ClusterStatus::of(&it.view)),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod catalog;
 mod census;
+pub(crate) mod coherence;
 pub(crate) mod export;
 pub(crate) mod handle;
 pub(crate) mod identify;

@@ -89,7 +89,7 @@ fn assign_number(resolver: &Resolver<'_>, path: &Path) -> io::Result<u32> {
         let number = number_of(resolver, path, attempt);
         let record = record(resolver, number);
         match std::os::unix::fs::symlink(path, &record) {
-            Ok(()) => File::open(resolver.catalog.state.folder.join("mounts"))?.sync_all()?,
+            Ok(()) => File::open(&resolver.catalog.state.mounts)?.sync_all()?,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             Err(error) => return Err(error),
         }
@@ -102,7 +102,7 @@ fn assign_number(resolver: &Resolver<'_>, path: &Path) -> io::Result<u32> {
 
 fn record(resolver: &Resolver<'_>, number: u32) -> PathBuf {
     let export = resolver.export.id().0;
-    resolver.catalog.state.folder.join(format!("mounts/{export:016x}-{number:08x}"))
+    resolver.catalog.state.mounts.join(format!("{export:016x}-{number:08x}"))
 }
 
 fn errno_of(error: &io::Error) -> Errno {

@@ -48,6 +48,7 @@ pub(crate) enum ProofSource {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Traits {
+    magic: u32,
     pub(crate) medium: Medium,
     pub(crate) proofs: ProofSource,
     /// If not, the table of names leads from a handle to its file.
@@ -98,6 +99,7 @@ impl Traits {
         let is_cluster = matches!(magic, CEPH | GPFS | LUSTRE);
         let shows_cache = matches!(magic, BTRFS | EXT4 | F2FS | XFS);
         Ok(Self {
+            magic,
             medium: Medium::of(magic),
             proofs,
             opens_by_handle,
@@ -127,6 +129,22 @@ impl Traits {
                 _ => i32::MAX as u32,
             },
         })
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self.magic {
+            CEPH => "CephFS",
+            GPFS => "GPFS",
+            LUSTRE => "Lustre",
+            FUSE => "FUSE",
+            _ if self.medium == Medium::Remote => "an unknown file system",
+            _ => "a local file system",
+        }
+    }
+
+    /// CephFS takes write-back caching from a file that two hosts write (`ceph_write_iter`).
+    pub(crate) fn prefers_one_writer(&self) -> bool {
+        self.magic == CEPH
     }
 }
 

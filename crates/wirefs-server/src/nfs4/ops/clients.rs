@@ -12,6 +12,7 @@ use wirefs_proto::nfs4::{
 };
 
 use crate::nfs4::compound::Compound;
+use crate::nfs4::service::Role;
 use crate::nfs4::stop::{Result, fail};
 
 const EXCHANGE_FLAGS: u32 = SUPP_MOVED_REFER
@@ -48,10 +49,15 @@ pub(super) fn exchange_id(c: &mut Compound<'_, '_>, args: &ExchangeIdArgs<'_>) -
         nfs4.state.registry().exchange_id(args.owner, args.verifier, update, c.sender());
     nfs4.settle();
     let exchanged = exchanged?;
+    let role = match nfs4.role {
+        Role::Alone => USE_NON_PNFS,
+        Role::Metadata(_) => USE_PNFS_MDS,
+        Role::Data(_) => USE_PNFS_DS,
+    };
     c.put(&ExchangeIdResult {
         client_id: exchanged.client,
         sequence_id: exchanged.sequence_id,
-        flags: USE_NON_PNFS | if exchanged.confirmed { CONFIRMED } else { 0 },
+        flags: role | if exchanged.confirmed { CONFIRMED } else { 0 },
         protection: ProtectionGranted::None,
         server_minor_id: 0,
         server_major_id: &nfs4.server_id,

@@ -7,6 +7,7 @@ use wirefs_store::{Handle, LeaseKind};
 use super::stateids::state_on_file;
 use crate::file_state::DelegationKind;
 use crate::nfs4::compound::Compound;
+use crate::nfs4::limits::LEAST_STRIPED_BYTES;
 use crate::nfs4::state::account::Offer;
 use crate::nfs4::state::holdings::Resources;
 use crate::nfs4::state::issued::Target;
@@ -84,6 +85,14 @@ pub(super) fn prepare(
         DelegationKind::Read => LeaseKind::Read,
         DelegationKind::Write => LeaseKind::Write,
     };
+    // It would only be recalled again, to make way for a layout.
+    let may_be_striped = nfs4.cluster().is_some() && !created && !offer.is_reclaim;
+    if may_be_striped
+        && kind == LeaseKind::Write
+        && files.attributes(&file.handle)?.size >= LEAST_STRIPED_BYTES
+    {
+        return Ok(None);
+    }
     offer.resources.lease = files.lease(&file.handle, kind, name)?;
     // A reclaimed one is recalled at once, and must be granted for the locks kept under it.
     if offer.resources.lease.is_none() && !offer.is_reclaim {

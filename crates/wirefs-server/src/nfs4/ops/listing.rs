@@ -176,7 +176,7 @@ impl Page<'_> {
 
 pub(super) fn readdir(c: &mut Compound<'_, '_>, args: &ReaddirArgs) -> Result {
     let (node, minor_version) = (c.node()?, c.header.minor_version);
-    let wanted = attributes::readable(args.attributes, minor_version)?;
+    let wanted = attributes::readable(args.attributes, c.nfs4, minor_version)?;
     if matches!(args.cookie, 1 | 2) {
         return fail(Status::BadCookie);
     }

@@ -28,7 +28,7 @@ fn facts_of(c: &mut Compound<'_, '_>, node: Node, wanted: Bitmap) -> Result<Fact
 #[inline]
 pub(super) fn getattr(c: &mut Compound<'_, '_>, asked: Bitmap) -> Result {
     let (node, minor_version) = (c.node()?, c.header.minor_version);
-    let wanted = attributes::readable(asked, minor_version)?;
+    let wanted = attributes::readable(asked, c.nfs4, minor_version)?;
     let facts = facts_of(c, node, wanted)?;
     facts.values(c.nfs4, minor_version).encode_only(wanted, &mut c.reply.encoder());
     Ok(())
@@ -36,7 +36,7 @@ pub(super) fn getattr(c: &mut Compound<'_, '_>, asked: Bitmap) -> Result {
 
 pub(super) fn verify(c: &mut Compound<'_, '_>, fattr: &Fattr<'_>, expect_same: bool) -> Result {
     let (node, minor_version) = (c.node()?, c.header.minor_version);
-    if attributes::readable(fattr.mask, minor_version)? != fattr.mask {
+    if attributes::readable(fattr.mask, c.nfs4, minor_version)? != fattr.mask {
         return fail(Status::AttrNotSupp);
     } else if fattr.mask.has(attr::RDATTR_ERROR) {
         return fail(Status::Inval);

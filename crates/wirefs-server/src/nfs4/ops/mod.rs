@@ -3,8 +3,10 @@
 mod clients;
 mod conflicts;
 mod data;
+mod data_server;
 mod delegations;
 mod handles;
+mod layouts;
 mod listing;
 mod locks;
 mod metadata;
@@ -18,9 +20,11 @@ use wirefs_proto::nfs4::{Op, Operation, Status};
 use wirefs_proto::xdr::Decoder;
 
 use super::compound::Compound;
+use super::service::Role;
 use super::stop::{Result, fail};
 use crate::watch::Operation as Kind;
 pub use data::is_brief_write;
+pub use data_server::is_for_data_server;
 pub use sequence::free_slot;
 
 /// `rest` is what follows the operation's arguments, which for WRITE is its data.
@@ -48,8 +52,12 @@ pub fn execute(
         Operation::ExchangeId(args) => clients::exchange_id(c, args),
         Operation::FreeStateid(stateid) => stateids::free(c, *stateid),
         Operation::Getattr(wanted) => metadata::getattr(c, *wanted),
+        Operation::GetDeviceInfo(args) => layouts::device_info(c, args),
         Operation::GetFh => handles::get_handle(c),
         Operation::GetXattr(name) => xattrs::get_xattr(c, name),
+        Operation::LayoutCommit(args) => layouts::commit(c, args),
+        Operation::LayoutGet(args) => layouts::get(c, args),
+        Operation::LayoutReturn(args) => layouts::give_back(c, args),
         Operation::Link(name) => names::link(c, name),
         Operation::ListXattrs(args) => xattrs::list_xattrs(c, args),
         Operation::Lock(args) => locks::lock(c, args),
@@ -59,6 +67,9 @@ pub fn execute(
         Operation::Nverify(fattr) => metadata::verify(c, fattr, false),
         Operation::Open(args) => open::open(c, args),
         Operation::OpenDowngrade(args) => open::downgrade(c, args),
+        Operation::PutFh(handle) if matches!(c.nfs4.role, Role::Data(_)) => {
+            data_server::put_handle(c, handle)
+        }
         Operation::PutFh(handle) => handles::put_handle(c, handle),
         Operation::PutPubFh | Operation::PutRootFh => handles::put_root(c),
         Operation::Read(args) => data::read(c, args),
@@ -83,11 +94,7 @@ pub fn execute(
         Operation::Unlock(args) => locks::unlock(c, args),
         Operation::Verify(fattr) => metadata::verify(c, fattr, true),
         Operation::Write(args) => data::write(c, args, rest.bytes(args.length as usize)?),
-        Operation::GetDeviceInfo(_)
-        | Operation::LayoutCommit(_)
-        | Operation::LayoutGet(_)
-        | Operation::LayoutReturn(_)
-        | Operation::Other(_) => fail(Status::NotSupp),
+        Operation::Other(_) => fail(Status::NotSupp),
     }
 }
 
@@ -128,7 +135,7 @@ pub fn kind(op: Op, so_far: Kind) -> Kind {
         GetXattr | SetXattr | ListXattrs | RemoveXattr => Kind::Xattr,
         _ if !is_light => so_far,
         PutFh | PutRootFh | PutPubFh | GetFh | SaveFh | RestoreFh => so_far,
-        Commit => Kind::Commit,
+        Commit | LayoutCommit => Kind::Commit,
         Lookup | LookupParent => Kind::Lookup,
         Access => Kind::Access,
         Getattr | Verify | Nverify => Kind::Getattr,

@@ -6,14 +6,16 @@ use wirefs_proto::nfs4::{List, Stateid, Status, share};
 use wirefs_store::Handle;
 
 use super::conflicts::await_recalls;
+use super::data_server;
 use crate::file_state::{Intent, Share};
 use crate::nfs4::compound::{Compound, Position, Sequencing, regular};
+use crate::nfs4::service::Role;
 use crate::nfs4::state::issued::{Issued, StateKind};
 use crate::nfs4::stop::{Result, fail};
 
 /// `stateid`, or the one at `position` that it stands for, as it was returned (§16.2.3.1.2).
 #[inline]
-fn resolve(stateid: Stateid, position: Option<Position>) -> Result<Stateid> {
+pub(super) fn resolve(stateid: Stateid, position: Option<Position>) -> Result<Stateid> {
     if stateid != Stateid::CURRENT {
         return Ok(stateid);
     }
@@ -35,7 +37,10 @@ fn look_up<'c>(c: &'c mut Compound<'_, '_>, stateid: Stateid) -> Result<&'c Arc<
 /// The current file, if `stateid` allows `access` to it.
 #[inline]
 pub(super) fn file_for(c: &mut Compound<'_, '_>, access: u32, stateid: Stateid) -> Result<Handle> {
-    file_at(c, c.progress.current, access, stateid)
+    match &c.nfs4.role {
+        Role::Data(view) => data_server::file_for(c, view, access, stateid),
+        _ => file_at(c, c.progress.current, access, stateid),
+    }
 }
 
 #[inline]
@@ -102,7 +107,8 @@ pub(super) fn test(c: &mut Compound<'_, '_>, stateids: &List<'_, Stateid>) -> Re
     let client = c.client()?.clone();
     for Stateid { seqid, other } in stateids.iter() {
         let checked = c.seen.issued(&client, other).and_then(|it| it.check(client.id, seqid));
-        c.put(&checked.err().unwrap_or(Status::Ok));
+        let failure = checked.err().filter(|_| !client.holdings().layouts.has(&other));
+        c.put(&failure.unwrap_or(Status::Ok));
     }
     Ok(())
 }

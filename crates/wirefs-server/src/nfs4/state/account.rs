@@ -11,6 +11,7 @@ use wirefs_store::Handle;
 use super::client::Client;
 use super::holdings::{Delegated, Holdings, Locker, Open, Released, Resources};
 use super::issued::{Issued, StateKey, StateKind, Target, serial_of};
+use super::layouts::Layouts;
 use crate::file_state::{
     Conflict, Delegation, DelegationKind, File, FileTable, Holder, Lock, LockOwner, Range, Share,
     Urgency,
@@ -188,7 +189,16 @@ impl<'a> Account<'a> {
             lockers.iter().for_each(|locker| state.unlock(&locker.owner, Range::ALL));
             state.replace_share(&self.holder(), open.share, Share::default());
         });
+        self.end_layout_if_closed(file);
         Ok(Released { file: file.id, resources: open.resources, had_locks: !lockers.is_empty() })
+    }
+
+    /// Layouts are granted with return-on-close (§18.43.3).
+    fn end_layout_if_closed(&mut self, file: Target) {
+        if !self.holdings.layouts.is_empty() && !self.file(file, |it| it.is_held_by(self.client.id))
+        {
+            self.holdings.layouts.forget_file(&file.handle);
+        }
     }
 
     pub fn lock_owner(&self, name: &[u8]) -> LockOwner {
@@ -260,6 +270,7 @@ impl<'a> Account<'a> {
             self.holdings.burst_seen = Some(self.now);
         }
         self.file(issued.file, |state| state.end_delegation(self.client.id));
+        self.end_layout_if_closed(issued.file);
         self.client.with_callbacks(|callbacks| callbacks.forget_recall(serial_of(key)));
         Ok(Released { file: issued.file.id, resources, had_locks: false })
     }
@@ -309,11 +320,12 @@ impl<'a> Account<'a> {
         let delegations: Vec<_> = delegations.values().filter_map(|it| key(&it.issued)).collect();
         let mut released: Vec<_> = opens.iter().filter_map(|key| self.close(key).ok()).collect();
         released.extend(delegations.iter().filter_map(|key| self.revoke(key)));
+        self.holdings.layouts.forget_where(chosen);
         released
     }
 
     pub(super) fn close_all(&mut self) -> Vec<Released> {
-        self.holdings.is_closed = true;
+        (self.holdings.is_closed, self.holdings.layouts) = (true, Layouts::default());
         self.release_where(|_| true)
     }
 }

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use wirefs_proto::nfs4::callback::CallbackOperation;
+use wirefs_proto::nfs4::callback::{CallbackOperation, Recalled};
 use wirefs_proto::nfs4::sequence_flags::{BACKCHANNEL_FAULT, CB_PATH_DOWN};
 use wirefs_proto::nfs4::{
-    Attributes, BackchannelArgs, Bitmap, SessionId, StateOwner, Stateid, Status, Time, attr,
+    Attributes, BackchannelArgs, Bitmap, DeviceId, FILES_LAYOUT, IoMode, List, Notice, SessionId,
+    StateOwner, Stateid, Status, Time, WHOLE_FILE, attr, device_notice,
 };
+use wirefs_proto::xdr::Encoder;
 use wirefs_store::Handle;
 use wirefs_transport::server::Signal;
 
 use super::back_channel::{BackChannel, CallbackPath, Outcome};
 use super::common::Common;
-use super::issued::key_of;
+use super::issued::{StateKey, key_of};
 use crate::file_state::{Recall, Urgency};
 use crate::nfs4::limits::MAX_QUEUED_CALLBACKS;
 
@@ -55,6 +57,16 @@ pub enum Callback {
     Recall { serial: u64, handle: Handle },
     Getattr(Arc<AttributeQuery>),
     NotifyLock { handle: Handle, owner: Arc<[u8]> },
+    LayoutRecall { stateid: Stateid, handle: Handle },
+    DeviceDeleted(DeviceId),
+}
+
+/// What a reply on a client's connection turned out to be.
+pub enum Replied {
+    ToAnother,
+    Heard,
+    /// It stands for the return of a recalled layout (§20.3.4).
+    HasNoLayout(StateKey),
 }
 
 struct Queued {
@@ -172,23 +184,27 @@ impl Callbacks {
         }
     }
 
-    /// False if `reply` answers no call to this client.
-    pub fn replied(&mut self, connection: u64, reply: &[u8], now: Instant) -> bool {
+    pub fn replied(&mut self, connection: u64, reply: &[u8], now: Instant) -> Replied {
         let mut on_it = self.channels.iter_mut().filter(|it| it.connection() == Some(connection));
         let Some((queued, outcome)) = on_it.find_map(|channel| channel.finish(reply)) else {
-            return false;
+            return Replied::ToAnother;
         };
+        let mut replied = Replied::Heard;
         self.is_broken = matches!(outcome, Outcome::Broken);
         match (&queued.callback, outcome) {
             (Callback::Getattr(query), Outcome::Ran(Status::Ok, mut results)) => {
                 query.finish(results.get().ok());
             }
             (Callback::Getattr(query), _) => query.finish(None),
-            (_, Outcome::Ran(Status::Ok, _)) | (Callback::NotifyLock { .. }, Outcome::Ran(..)) => {}
+            (Callback::LayoutRecall { stateid, .. }, Outcome::Ran(Status::NoMatchingLayout, _)) => {
+                replied = Replied::HasNoLayout(stateid.other);
+            }
+            (_, Outcome::Ran(Status::Ok, _))
+            | (Callback::NotifyLock { .. } | Callback::DeviceDeleted(_), Outcome::Ran(..)) => {}
             _ => self.delay(queued, now),
         }
         self.send_due(now);
-        true
+        replied
     }
 
     fn delay(&mut self, Queued { callback, next_wait }: Queued, now: Instant) {
@@ -207,8 +223,8 @@ impl Callbacks {
         while let Some(index) = self.channels.iter().position(BackChannel::has_free_slot)
             && let Some(queued) = self.ready.pop_front()
         {
-            let callback = queued.callback.clone();
-            let Some(operation) = self.operation_for(&callback) else { continue };
+            let (callback, mut storage) = (queued.callback.clone(), Vec::new());
+            let Some(operation) = self.operation_for(&callback, &mut storage) else { continue };
             if let Err(queued) =
                 self.channels[index].send(self.common.new_xid(), &operation, queued)
             {
@@ -224,7 +240,11 @@ impl Callbacks {
     }
 
     /// `None` for the recall of a delegation that is back already.
-    fn operation_for<'a>(&self, callback: &'a Callback) -> Option<CallbackOperation<'a>> {
+    fn operation_for<'a>(
+        &self,
+        callback: &'a Callback,
+        storage: &'a mut Vec<u8>,
+    ) -> Option<CallbackOperation<'a>> {
         Some(match callback {
             Callback::Recall { serial, handle } => {
                 self.recalled.get(serial)?;
@@ -240,6 +260,20 @@ impl Callbacks {
             Callback::NotifyLock { handle, owner } => {
                 let owner = StateOwner { client_id: self.client, name: owner };
                 CallbackOperation::NotifyLock { handle: handle.as_bytes(), owner }
+            }
+            Callback::LayoutRecall { stateid, handle } => {
+                let (handle, stateid) = (handle.as_bytes(), *stateid);
+                let recalled = Recalled::File { handle, offset: 0, length: WHOLE_FILE, stateid };
+                let (layout_type, mode) = (FILES_LAYOUT, IoMode::Any);
+                // The data servers that remain still take the writes that are due to them.
+                CallbackOperation::LayoutRecall { layout_type, mode, changed: false, recalled }
+            }
+            Callback::DeviceDeleted(device) => {
+                let values = [&FILES_LAYOUT.to_be_bytes()[..], device].concat();
+                let notice =
+                    Notice { kinds: Bitmap::of(&[device_notice::DELETE]), values: &values };
+                Encoder::new(storage).put(&notice);
+                CallbackOperation::NotifyDevice { notices: List::from_encoded(1, storage) }
             }
         })
     }

@@ -106,6 +106,11 @@ impl Client {
         result
     }
 
+    /// Takes its layouts away. True once no data server honours them.
+    pub fn fence(&self) -> bool {
+        self.common.cluster.as_ref().is_none_or(|view| self.holdings().layouts.fence(view))
+    }
+
     pub fn can_be_called(&self) -> bool {
         self.callbacks.lock().can_call()
     }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use wirefs_sys::sync::SharedMutex;
 
 use super::issued::{StateKey, key_of};
+use crate::cluster::View;
 use crate::file_state::Tally;
 
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -22,6 +23,9 @@ pub struct Common {
     pub delegations: Tally,
     /// Locked ranges, lock stateids and waiters.
     pub locks: Tally,
+    pub layouts: Tally,
+    /// For a cluster's metadata server.
+    pub cluster: Option<Arc<View>>,
     serial: AtomicU64,
     xid: AtomicU32,
     timers: SharedMutex<Timers>,
@@ -42,11 +46,21 @@ impl Common {
             opens: Tally::default(),
             delegations: Tally::default(),
             locks: Tally::default(),
+            layouts: Tally::default(),
+            cluster: None,
             serial: 1.into(),
             xid: boot.into(),
             timers: SharedMutex::default(),
             wake,
         }
+    }
+
+    pub fn in_cluster(self, cluster: Option<Arc<View>>) -> Self {
+        Self { cluster, ..self }
+    }
+
+    pub fn wake(&self) {
+        (self.wake)();
     }
 
     pub fn new_key(&self) -> StateKey {
@@ -70,7 +84,7 @@ impl Common {
         timers.in_order.insert((time, client));
         drop(timers);
         if is_first {
-            (self.wake)();
+            self.wake();
         }
     }
 

@@ -9,6 +9,7 @@ use wirefs_proto::nfs4::{Status, share};
 use wirefs_store::{FileId, Handle, Hold, Lease};
 
 use super::issued::{Issued, StateKey, Target};
+use super::layouts::Layouts;
 use crate::file_state::{LockOwner, Share, Tally};
 
 /// What the store keeps for a stateid.
@@ -70,6 +71,7 @@ pub struct Holdings {
     pub is_enrolled: bool,
     /// Whether an OPEN has begun since its lease was last looked at.
     pub has_opened: bool,
+    pub layouts: Layouts,
     /// Set once the client is gone, so that a call still under way adds nothing.
     pub(super) is_closed: bool,
     pub(super) opens: FxHashMap<StateKey, Open>,

@@ -144,6 +144,7 @@ impl State {
 
     /// Whoever waits for its state already need not ask again to get it.
     fn note_absence(&self, client: &Arc<Client>, now: Instant, ticked: &mut Ticked) {
+        client.fence();
         let holdings = client.holdings();
         let (is_empty, locked) = (holdings.is_empty(), holdings.locked_files());
         drop(holdings);

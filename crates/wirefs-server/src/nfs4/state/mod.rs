@@ -11,6 +11,7 @@ pub mod client;
 pub mod common;
 pub mod holdings;
 pub mod issued;
+pub mod layouts;
 mod leases;
 mod negotiate;
 mod recovery;
@@ -27,8 +28,10 @@ use std::time::Instant;
 use wirefs_proto::nfs4::Status;
 use wirefs_sys::sync::SharedMutex;
 
+use crate::cluster::View;
 use crate::file_state::FileTable;
 use account::Account;
+use callbacks::Replied;
 use client::Client;
 use common::Common;
 use holdings::Released;
@@ -101,10 +104,45 @@ impl State {
 
     pub fn take_unsettled(&self) -> Unsettled {
         let mut registry = self.registry();
+        let (cluster, ticket) = (self.common.cluster.as_ref(), registry.earlier_layouts);
         Unsettled {
             list: registry.recovery.take_unsaved(),
-            departed: std::mem::take(&mut registry.departed),
-            ends_grace: registry.recovery.is_complete(),
+            departed: registry.departed.extract_if(.., |client| client.fence()).collect(),
+            ends_grace: registry.recovery.is_complete()
+                && cluster.is_none_or(|view| view.is_enforced(ticket)),
+        }
+    }
+
+    /// For a member that has become the leader, and has no clients yet.
+    pub fn begin_term(&self, earlier_clients: Vec<String>, grace_deadline: Instant) {
+        let mut registry = self.registry();
+        self.in_grace.store(!earlier_clients.is_empty(), Release);
+        registry.await_reclaims(earlier_clients, grace_deadline);
+        registry.earlier_layouts =
+            self.common.cluster.as_ref().map_or(0, |it| it.request_fence(None));
+        drop(registry);
+        self.common.wake();
+    }
+
+    /// For a member that leads no more. The next leader fences its layouts.
+    pub fn end_term(&self, now: Instant) -> Vec<Released> {
+        let mut registry = self.registry();
+        registry.clients().iter().for_each(|client| registry.remove_client(client.id));
+        registry.await_reclaims(Vec::new(), now);
+        self.in_grace.store(false, Release);
+        let departed = std::mem::take(&mut registry.departed);
+        drop(registry);
+        departed.iter().flat_map(|client| self.account(client, now).close_all()).collect()
+    }
+
+    /// Recalls the layouts of old stripings. A client that cannot be called finds out from the
+    /// data servers.
+    pub fn follow_stripings(&self, view: &View, now: Instant) {
+        let clients = self.registry().clients();
+        for client in clients {
+            let callbacks = client.holdings().layouts.follow(view, now);
+            client
+                .with_callbacks(|calls| callbacks.into_iter().for_each(|it| calls.offer(it, now)));
         }
     }
 
@@ -121,7 +159,14 @@ impl State {
 
     pub fn callback_replied(&self, connection: u64, reply: &[u8], now: Instant) {
         let clients = self.registry().clients_called_on(connection);
-        clients.iter().any(|it| it.with_callbacks(|calls| calls.replied(connection, reply, now)));
+        for client in clients {
+            match client.with_callbacks(|calls| calls.replied(connection, reply, now)) {
+                Replied::ToAnother => continue,
+                Replied::Heard => {}
+                Replied::HasNoLayout(key) => client.holdings().layouts.forget(&key),
+            }
+            break;
+        }
     }
 
     pub fn connection_closed(&self, connection: u64, now: Instant) {

@@ -16,9 +16,11 @@ use wirefs_proto::nfs4::{
 use super::back_channel::CallbackPath;
 use super::client::{Client, Sender, Standing};
 use super::common::Common;
+use super::layouts::Layouts;
 use super::negotiate::negotiate;
 use super::recovery::Recovery;
 use super::session::Session;
+use crate::cluster::Ticket;
 use crate::nfs4::limits::{
     MAX_CLIENTS, MAX_CLIENTS_PER_ADDRESS, MAX_SESSIONS, MAX_SESSIONS_PER_CLIENT,
 };
@@ -58,7 +60,9 @@ pub struct Registry {
     /// Of all sessions together.
     pub slots: usize,
     pub recovery: Recovery,
-    /// Removed clients whose state is in force until the stored list no longer names them.
+    /// Stands for the fencing of what earlier leaders granted, which the grace period outlasts.
+    pub(super) earlier_layouts: Ticket,
+    /// Removed clients whose state is in force until they are off the stored list, and fenced.
     pub(super) departed: Vec<Arc<Client>>,
     /// Clients by name. A name may have one record of each kind.
     confirmed: HashMap<String, u64>,
@@ -74,14 +78,13 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(common: Arc<Common>, earlier_clients: Vec<String>, grace_deadline: Instant) -> Self {
-        let first_id = u64::from(common.boot) << 32;
-        let awaited: BTreeMap<_, _> = earlier_clients.into_iter().zip(first_id + 1..).collect();
-        Self {
+        let mut registry = Self {
             records: BTreeMap::new(),
             sessions: HashMap::new(),
             slots: 0,
-            last_id: awaited.values().copied().fold(first_id, u64::max),
-            recovery: Recovery::new(awaited, grace_deadline, common.lease),
+            last_id: u64::from(common.boot) << 32,
+            recovery: Recovery::new(BTreeMap::new(), grace_deadline, common.lease),
+            earlier_layouts: 0,
             departed: Vec::new(),
             confirmed: HashMap::new(),
             unconfirmed: HashMap::new(),
@@ -90,7 +93,14 @@ impl Registry {
             common,
             random: RandomState::new(),
             last_warning: None,
-        }
+        };
+        registry.await_reclaims(earlier_clients, grace_deadline);
+        registry
+    }
+
+    pub(super) fn await_reclaims(&mut self, earlier_clients: Vec<String>, grace_deadline: Instant) {
+        let awaited = earlier_clients.into_iter().map(|name| (name, self.new_id())).collect();
+        self.recovery = Recovery::new(awaited, grace_deadline, self.common.lease);
     }
 
     fn new_id(&mut self) -> u64 {
@@ -296,9 +306,12 @@ impl Registry {
     }
 
     pub fn destroy_client(&mut self, id: u64) -> Result<(), Status> {
-        if self.records.get(&id).ok_or(Status::StaleClientid)?.is_busy() {
+        let record = self.records.get(&id).ok_or(Status::StaleClientid)?;
+        if record.is_busy() {
             return Err(Status::ClientidBusy);
         }
+        // It has finished with them, so it need not be fenced.
+        record.client.holdings().layouts = Layouts::default();
         self.remove_client(id);
         Ok(())
     }

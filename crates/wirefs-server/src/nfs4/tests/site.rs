@@ -74,7 +74,7 @@ impl Site {
         let store = Store::open(&config.state).unwrap();
         let settings = Settings { lease: LEASE, grace: GRACE, v4_1: true, v4_2: true };
         let site = Self {
-            nfs4: Nfs4::open(&store, settings, Arc::new(|| {})).unwrap(),
+            nfs4: Nfs4::open(&store, settings, crate::nfs4::Role::Alone, Arc::new(|| {})).unwrap(),
             now: Instant::now().into(),
             thread: (Local::default(), AccessCache::default(), store.cache()).into(),
             channels: RefCell::default(),
