@@ -6,7 +6,7 @@ use std::io::Read;
 
 use wirefs_proto::rdma::{Body, Header, InlineSizes};
 use wirefs_proto::xdr::{Decode, Decoder, Encode, Encoder};
-use wirefs_proto::{mount, nfs3, nfs4, rpc};
+use wirefs_proto::{gss, mount, nfs3, nfs4, rpc};
 use wirefs_sys::buffer::{Budget, Pool};
 use wirefs_transport::tcp::inbox::{Event, Inbox, Target};
 
@@ -32,6 +32,8 @@ macro_rules! round_trips {
 const CODECS: &[fn(&[u8])] = round_trips![
     rpc::CallHeader,
     rpc::ReplyHeader,
+    gss::GssCredential,
+    gss::InitResult,
     mount::MountResult,
     mount::List<mount::Export>,
     mount::List<mount::rpcbind::Binding>,
@@ -73,7 +75,7 @@ const CODECS: &[fn(&[u8])] = round_trips![
     nfs4::CopyResult,
 ];
 
-const OTHERS: &[fn(&[u8])] = &[records, rdma, payloads];
+const OTHERS: &[fn(&[u8])] = &[records, rdma, payloads, envelopes];
 
 fn records(bytes: &[u8]) {
     thread_local!(static POOL: Pool = Pool::new(Budget::new(usize::MAX)));
@@ -117,6 +119,20 @@ fn rdma(bytes: &[u8]) {
 fn payloads(bytes: &[u8]) {
     for find in [nfs3::read_data, nfs3::write_data, nfs4::read_data, nfs4::write_data] {
         assert!(find(bytes).is_none_or(|data| data.start <= bytes.len()));
+    }
+}
+
+/// With no key nothing that is signed can pass, and no sequence number can pass twice.
+fn envelopes(bytes: &[u8]) {
+    assert!(rpc::reply_verifier(bytes).is_none_or(|verifier| verifier.len() <= 400));
+    for flavor in [gss::Flavor::Krb5i, gss::Flavor::Krb5p] {
+        let envelope = wirefs_transport::gss::Envelope { flavor, sequence: 0 };
+        assert!(envelope.open(&mut Default::default(), bytes).is_none());
+    }
+    let mut window = gss::Window::default();
+    for sequence in bytes.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)).take(16) {
+        window.admit(sequence);
+        assert!(!window.admit(sequence));
     }
 }
 

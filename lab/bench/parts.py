@@ -70,6 +70,25 @@ def client(rig: Rig) -> list[Table]:
     return [speed, cost]
 
 
+def tls(rig: Rig) -> list[Table]:
+    """large reads with TLS, against OpenSSL with the same cipher and no protocol"""
+    table = Table("tls: operations per second", [("wirefs", "OpenSSL")])
+    load, path = Load("read", MIB, 32), rig.data_file()
+    identity = f"{path}.pem"
+    request = "req -x509 -newkey ed25519 -noenc -subj /CN=bench -addext subjectAltName=IP:127.0.0.1"
+    request += " -addext basicConstraints=CA:FALSE"
+    subprocess.run(["openssl", *request.split(), "-keyout", identity, "-out", identity], check=True)
+    flags = [f"--tls-certificate={identity}", f"--tls-key={identity}"]
+    with rig.wirefs_server("xprtsec=tls", flags=flags) as server:
+        command = [rig.wirefs, "bench", f"{server.url(path)}&xprtsec=tls&tls_ca={identity}"]
+        for _ in range(rig.rounds):
+            result = rig.run_load("tls-ceiling", path, load)
+            table.add(str(load), "OpenSSL", result["operations"] / result["seconds"])
+            report = output_of([*command, "--json", *load.fio_options(), *rig.timed()])
+            table.add(str(load), "wirefs", operations_per_second(report))
+    return [table]
+
+
 def metrics(rig: Rig) -> list[Table]:
     """what --metrics costs the smallest reads, with a scrape in each turn"""
     table = Table("metrics: the server's CPU, in µs per operation", [("with", "without")])
@@ -134,9 +153,9 @@ def metadata(rig: Rig) -> list[Table]:
 def disk(rig: Rig) -> list[Table]:
     """uncached reads and committed writes through wirefs, against fio on the same disk"""
     ratios = [("wirefs", "fio direct"), ("wirefs", "fio buffered")]
-    table = Table("disk: MiB/s, one pass", ratios)
+    table = Table("disk: operations per second, in one pass or at random for a time", ratios)
     path = rig.data_file()
-    loads = [load for load in [Load("read", MIB, 32), Load("write", MIB, 32)] if rig.wants(load)]
+    loads = [Load("read", MIB, 32), Load("write", MIB, 32), Load("randread", 4096, 64)]
     with rig.wirefs_server() as server:
         local = ["fio", "--name=disk", f"--filename={path}", "--ioengine=libaio"]
         commands = {
@@ -144,10 +163,11 @@ def disk(rig: Rig) -> list[Table]:
             "fio buffered": local,
             "wirefs": [str(rig.wirefs), "bench", server.url(path)],
         }
-        for load in loads * rig.rounds:
+        for load in [load for load in loads if rig.wants(load)] * rig.rounds:
             for name, command in commands.items():
                 evict(path)
                 options = [*load.fio_options(), "--end_fsync=1", "--output-format=json"]
+                options += rig.timed() if load.pattern == "randread" else []
                 table.add(str(load), name, operations_per_second(output_of([*command, *options])))
     return [table]
 
@@ -227,6 +247,6 @@ def busy_disk(rig: Rig) -> list[Table]:
 
 PARTS: dict[str, Callable[[Rig], list[Table]]] = {
     part.__name__.replace("_", "-"): part
-    for part in [libnfs, client, metrics, metadata, disk, fio]
+    for part in [libnfs, client, tls, metrics, metadata, disk, fio]
     + [rdma, small_files, cluster, slow_disk, busy_disk]
 }

@@ -15,6 +15,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 START_LIMIT_SECONDS = 30
+LIBRARIES = {"libnfs": ["-lnfs"], "tls": ["-lssl", "-lcrypto"]}
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Rig:
     def program(self, name: str) -> Path:
         path = self.work / name
         if not path.exists():
-            libraries = ["-lnfs"] if name.startswith("libnfs") else []
+            libraries = LIBRARIES.get(name.split("-")[0], [])
             flags = ["-O2", "-Wall", "-Wextra", "-Werror"]
             subprocess.run(["cc", *flags, "-o", path, HERE / f"{name}.c", *libraries], check=True)
         return path

@@ -85,6 +85,7 @@ kill_wirefs() {
 rpcbind_answers() { timeout 3 rpcinfo -p &>/dev/null; }
 
 # Serves $EXPORT under its own path with the kernel's server, on the same ports as wirefs.
+# $KERNEL_SECURITY may hold its sec=.
 start_kernel_server() {
   modprobe nfsd
   mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
@@ -95,7 +96,7 @@ start_kernel_server() {
   # The pseudo-root cannot cross the overlay, so a tmpfs that holds the same path stands for it.
   mkdir -p /run/lab/root$EXPORT
   mount --bind $EXPORT /run/lab/root$EXPORT
-  local options=rw,insecure,no_root_squash,no_subtree_check,no_wdelay
+  local options=${KERNEL_SECURITY:+$KERNEL_SECURITY,}rw,insecure,no_root_squash,no_subtree_check,no_wdelay
   exportfs -o $options,fsid=0 '*:/run/lab/root'
   exportfs -o $options,fsid=1 "*:/run/lab/root$EXPORT"
   exportfs -o $options,fsid=1 "*:$EXPORT"

@@ -162,7 +162,7 @@ fn a_reload_holds_for_handles_and_connections_that_are_in_use() {
     server.await_log("reloaded the exports");
     assert_eq!(caller.write(&file, "lost"), Err(Status::Rofs));
 
-    site.export("~/a *(rw,insecure,sec=krb5)");
+    site.export("~/a *(rw,insecure,sec=none)");
     assert_eq!(site.run("reload").0, 1);
     assert_eq!(caller.read(&file), Err(Status::Access));
 

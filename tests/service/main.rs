@@ -3,9 +3,12 @@
 mod cluster;
 mod confinement;
 mod crowds;
+mod kerberos;
+mod relay;
 mod session;
 mod site;
 mod startup;
+mod tls;
 mod troubles;
 mod watching;
 mod wire;

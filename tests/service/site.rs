@@ -52,6 +52,17 @@ impl Site {
         (status.code().unwrap(), text(stdout), text(stderr))
     }
 
+    /// A command of the client, which has no state folder.
+    pub fn client(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wirefs"));
+        command.current_dir(self.path("")).args(words);
+        command
+    }
+
+    pub fn url(&self, port: u16, name: &str, options: &str) -> String {
+        format!("nfs://localhost:{port}{}?{options}", self.path(name).display())
+    }
+
     pub fn serve_command(&self, words: &str) -> Command {
         self.command(&format!("serve {words} --listen 127.0.0.1 --port 0 --no-rdma"))
     }
@@ -72,6 +83,22 @@ impl Site {
         server.port = server.await_log("listening on TCP port ").parse().unwrap();
         server
     }
+}
+
+/// The output of a command, or its log if it fails.
+pub fn outcome(command: &mut Command) -> Result<Vec<u8>, String> {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    status.success().then_some(stdout).ok_or_else(|| String::from_utf8(stderr).unwrap())
+}
+
+#[track_caller]
+pub fn expect_failure(outcome: Result<Vec<u8>, String>, cause: &str) {
+    assert!(outcome.as_ref().is_err_and(|log| log.contains(cause)), "not {cause:?}: {outcome:?}");
+}
+
+/// No two blocks of it are alike, and it ends in padding.
+pub fn large_contents() -> Vec<u8> {
+    (0..800_000_u32).flat_map(u32::to_be_bytes).chain(*b"end").collect()
 }
 
 #[track_caller]

@@ -22,7 +22,7 @@ fn each_mistake_gets_one_line_with_its_remedy() {
         ("--exports missing --port 0".to_owned(), 1, "cannot read the exports in missing"),
         ("a --config missing --port 0".to_owned(), 1, "cannot read missing"),
         ("a -o writable --port 0".to_owned(), 2, "unknown export option \"writable\""),
-        ("a -o sec=krb5 --port 0".to_owned(), 2, "only sec=sys"),
+        ("a -o sec=none --port 0".to_owned(), 2, "use sec=sys"),
         (format!("a --port {}", taken.port()), 1, "in use: stop the other server, or pick"),
         (format!("a --port 0 --metrics {taken}"), 1, "pick another with --metrics"),
     ] {
@@ -83,7 +83,7 @@ fn check_prints_what_is_served_and_exits_1_on_an_error() {
     for text in ["exports:1: ", "port=4049 rdma-port=20049", "grace-time=5", "any uid", "NLM"] {
         assert!(log.contains(text), "{text:?} is not in {log}");
     }
-    site.export("~/a *(rw,sec=krb5)\n~/b *(ro)");
+    site.export("~/a *(rw,sec=none)\n~/b *(ro)");
     let (status, output, _) = site.run("serve --check --exports exports");
     assert_eq!((status, output.lines().count()), (1, 1));
     assert!(!site.path("state").exists());

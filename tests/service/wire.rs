@@ -39,6 +39,11 @@ impl Caller {
         Self { stream: socket.into(), xid: 0, uid: 1000, groups: Vec::new() }
     }
 
+    pub fn send_raw(&mut self, call: &[u8]) {
+        let mark = (call.len() as u32 | LAST_FRAGMENT).to_be_bytes();
+        self.stream.write_all(&[&mark[..], call].concat()).unwrap();
+    }
+
     /// The results of a call whose arguments are `head` and then `data`.
     fn exchange(
         &mut self,

@@ -56,7 +56,7 @@ pub(crate) async fn connect(url: &Url, goal: Goal, hops: usize) -> Result<Entere
     url.check()?;
     let uncommitted_bytes = url.uncommitted.unwrap_or(DEFAULT_UNCOMMITTED_BYTES);
     let pool = Pool::new(Budget::new(uncommitted_bytes.saturating_add(IN_FLIGHT_BYTES)));
-    let caller = Caller::new(url, pool);
+    let caller = Caller::new(url, pool)?;
     let (endpoint, first) = reach_best(url, &caller).await?;
     let mut endpoints = vec![endpoint];
     for rail in &url.rails {

@@ -114,7 +114,9 @@ fn describe(status: Status) -> Option<(ErrorKind, &'static str)> {
     Some(match status {
         Status::Perm => (Kind::PermissionDenied, "operation not permitted"),
         Status::Access => (Kind::PermissionDenied, "permission denied"),
-        Status::WrongSec => (Kind::PermissionDenied, "the export does not accept `sec=sys`"),
+        Status::WrongSec => {
+            (Kind::PermissionDenied, "the export asks for another `sec=` or `xprtsec=`")
+        }
         Status::OpenMode => (Kind::PermissionDenied, "the file is not open for writing"),
         Status::NoEnt => (Kind::NotFound, "no such file or folder"),
         Status::Io | Status::Nxio => (Kind::Other, "input/output error on the server"),

@@ -62,7 +62,7 @@ pub use metadata::{Changes, FileKind, Metadata, Space};
 pub use node::Node;
 pub use read_dir::{DirEntry, ReadDir};
 pub use server::Negotiated;
-pub use url::{Transport, Url, Version};
+pub use url::{Security, Transport, TransportSecurity, Url, Version};
 
 /// Never called: it fails to compile if a future stops being `Send`.
 #[cfg(test)]

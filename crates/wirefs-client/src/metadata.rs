@@ -30,11 +30,11 @@ pub struct Metadata {
     pub mode: u32,
     /// How many names it has.
     pub links: u32,
-    /// Its owner, or 65534 if the server gives a name and no number.
+    /// Its owner, or 65534 if the server gives a name that this host does not know.
     pub uid: u32,
-    /// Its group, or 65534 if the server gives a name and no number.
+    /// Its group, or 65534 if the server gives a name that this host does not know.
     pub gid: u32,
-    /// The server gave its owner or its group as a name, so `uid` or `gid` says nothing.
+    /// The server gave its owner or its group as such a name, so `uid` or `gid` says nothing.
     pub has_named_owner: bool,
     /// Tells its file system from the server's others.
     pub file_system_id: u64,

@@ -28,7 +28,7 @@ pub(crate) fn port(url: &Url, transport: Transport) -> u16 {
 pub(crate) async fn reach_best(url: &Url, caller: &Caller) -> Result<(Endpoint, Connection)> {
     let over = |transport| reach(url, caller, &url.host, transport);
     match url.transport {
-        None if url.port.is_none() || url.rdma_port.is_some() => {
+        None if (url.port.is_none() || url.rdma_port.is_some()) && !url.uses_tls() => {
             prefer(over(Transport::Rdma), over(Transport::Tcp)).await
         }
         transport => over(transport.unwrap_or(Transport::Tcp)).await,
@@ -78,7 +78,8 @@ pub(crate) async fn reach(
     let addresses = tokio::net::lookup_host((host, port(url, transport))).await;
     let mut failure = unknown(&"it has no address");
     for address in addresses.map_err(|error| unknown(&error))? {
-        let endpoint = Endpoint { address, transport, traffic_class: url.traffic_class };
+        let endpoint =
+            Endpoint { address, transport, traffic_class: url.traffic_class, is_protected: true };
         match endpoint.connect(caller).await {
             Ok(connection) => return Ok((endpoint, connection)),
             Err(error) => failure = error,

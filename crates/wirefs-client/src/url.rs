@@ -41,6 +41,32 @@ pub enum Transport {
     Rdma,
 }
 
+/// How calls prove their user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Security {
+    /// `sys`: they only name one.
+    Sys,
+    /// `krb5`: with the user's Kerberos ticket.
+    Krb5,
+    /// `krb5i`: their contents are signed too.
+    Krb5i,
+    /// `krb5p`: their contents are encrypted.
+    Krb5p,
+}
+
+/// What protects the connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TransportSecurity {
+    /// `none`
+    None,
+    /// `tls`
+    Tls,
+    /// `mtls`: the client shows a certificate too.
+    MutualTls,
+}
+
 macro_rules! spellings {
     ($kind:ty, $choices:literal, $($variant:ident = $word:literal),*) => {
         impl fmt::Display for $kind {
@@ -63,6 +89,21 @@ macro_rules! spellings {
 }
 spellings!(Version, "the versions are 3, 4.1 and 4.2", V3 = "3", V4_1 = "4.1", V4_2 = "4.2");
 spellings!(Transport, "the transports are tcp and rdma", Tcp = "tcp", Rdma = "rdma");
+spellings!(
+    Security,
+    "the flavours are sys, krb5, krb5i and krb5p",
+    Sys = "sys",
+    Krb5 = "krb5",
+    Krb5i = "krb5i",
+    Krb5p = "krb5p"
+);
+spellings!(
+    TransportSecurity,
+    "the choices are none, tls and mtls",
+    None = "none",
+    Tls = "tls",
+    MutualTls = "mtls"
+);
 
 /// `nfs://HOST[:PORT]/PATH[?OPTION=VALUE&...]`. Each option sets the field of its name.
 ///
@@ -104,6 +145,16 @@ pub struct Url {
     /// Over RDMA, lets the server reach the client's buffers outside of calls too, which spares each
     /// call a memory window or a registration. By default false.
     pub trust_server: Option<bool>,
+    /// The option `sec`. With Kerberos, the ticket decides the user. `sys` by default.
+    pub security: Option<Security>,
+    /// The option `xprtsec`. TLS runs over TCP only, and the server's certificate must name `host`.
+    pub transport_security: Option<TransportSecurity>,
+    /// A PEM file of the authorities to trust. By default the system's.
+    pub tls_ca: Option<PathBuf>,
+    /// A PEM file with the client's certificate, for `mtls`.
+    pub tls_certificate: Option<PathBuf>,
+    /// A PEM file with its private key.
+    pub tls_key: Option<PathBuf>,
 }
 
 impl Url {
@@ -112,8 +163,13 @@ impl Url {
         Self { host: host.into(), path: path.into(), ..Self::default() }
     }
 
+    pub(crate) fn uses_tls(&self) -> bool {
+        self.transport_security.is_some_and(|security| security != TransportSecurity::None)
+    }
+
     /// Fields are public, so this runs again when connecting.
     pub(crate) fn check(&self) -> Result<()> {
+        let is_mutual = self.transport_security == Some(TransportSecurity::MutualTls);
         let problem = if self.host.is_empty() {
             "the URL names no host"
         } else if self.nconnect.is_some_and(|count| !(1..=MAX_CONNECTIONS).contains(&count)) {
@@ -124,6 +180,13 @@ impl Url {
             "io_size must be at least 1"
         } else if self.timeout.is_some_and(|timeout| timeout.is_zero() || timeout > MAX_TIMEOUT) {
             "timeout must be more than zero and at most a year"
+        } else if self.uses_tls() && self.transport == Some(Transport::Rdma) {
+            "TLS does not run over RDMA; sec=krb5p does"
+        } else if self.tls_ca.is_some() && !self.uses_tls() {
+            "tls_ca needs xprtsec=tls or xprtsec=mtls"
+        } else if [&self.tls_certificate, &self.tls_key].iter().any(|it| it.is_some() != is_mutual)
+        {
+            "xprtsec=mtls, tls_certificate and tls_key go together"
         } else {
             return Ok(());
         };
@@ -151,10 +214,16 @@ impl Url {
             "gid" => self.gid = Some(parse(value)?),
             "traffic_class" => self.traffic_class = Some(parse(value)?),
             "trust_server" => self.trust_server = Some(parse(value)?),
+            "sec" => self.security = Some(parse(value)?),
+            "xprtsec" => self.transport_security = Some(parse(value)?),
+            "tls_ca" => self.tls_ca = Some(value.into()),
+            "tls_certificate" => self.tls_certificate = Some(value.into()),
+            "tls_key" => self.tls_key = Some(value.into()),
             _ => {
                 return Err("no such option; there are version, proto, nconnect, io_size, rail, \
-                    rdma_port, mount_port, timeout, uncommitted, uid, gid, traffic_class and \
-                    trust_server, and a ? in a name is written %3F"
+                    rdma_port, mount_port, timeout, uncommitted, uid, gid, traffic_class, \
+                    trust_server, sec, xprtsec, tls_ca, tls_certificate and tls_key, \
+                    and a ? in a name is written %3F"
                     .into());
             }
         }
@@ -178,6 +247,11 @@ impl Url {
             ("gid", text(self.gid)),
             ("traffic_class", text(self.traffic_class)),
             ("trust_server", text(self.trust_server)),
+            ("sec", text(self.security)),
+            ("xprtsec", text(self.transport_security)),
+            ("tls_ca", text(self.tls_ca.as_ref().map(|file| file.display()))),
+            ("tls_certificate", text(self.tls_certificate.as_ref().map(|file| file.display()))),
+            ("tls_key", text(self.tls_key.as_ref().map(|file| file.display()))),
         ];
         let rails = self.rails.iter().map(|rail| ("rail", rail.clone()));
         single.into_iter().filter_map(|(option, value)| Some((option, value?))).chain(rails)
@@ -269,6 +343,8 @@ mod tests {
         assert_eq!((url.version, url.transport), (Some(Version::V4_1), Some(Transport::Rdma)));
         assert_eq!(url.timeout, Some(Duration::from_millis(1500)));
         assert_eq!(url.to_string(), text);
+        let text = "nfs://host/?sec=krb5p&xprtsec=mtls&tls_ca=/a&tls_certificate=b%20&tls_key=c";
+        assert_eq!(text.parse::<Url>().unwrap().to_string(), text);
     }
 
     #[test]
@@ -313,6 +389,10 @@ mod tests {
             ("nfs://host/?proto=udp", "tcp and rdma"),
             ("nfs://host/?nconnect=0", "1 to 64"),
             ("nfs://host/?timeout=-1", "timeout=-1"),
+            ("nfs://host/?proto=rdma&xprtsec=tls", "not run over RDMA"),
+            ("nfs://host/?tls_ca=ca.pem", "needs xprtsec"),
+            ("nfs://host/?xprtsec=mtls&tls_key=key.pem", "go together"),
+            ("nfs://host/?sec=krb6", "krb5i"),
             ("nfs://host/?vers=3", "no such option"),
         ] {
             let message = text.parse::<Url>().unwrap_err().to_string();

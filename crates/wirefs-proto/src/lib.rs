@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod gss;
 pub mod mount;
 pub mod nfs3;
 pub mod nfs4;

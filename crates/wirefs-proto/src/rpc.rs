@@ -1,5 +1,6 @@
 //! ONC RPC version 2 (RFC 5531): call and reply headers, and AUTH_SYS.
 
+use crate::gss::{GssCredential, RPCSEC_GSS};
 use crate::xdr::{self, Decode, Decoder, Encode, Encoder};
 
 /// The program number of NFS, in every version.
@@ -7,6 +8,7 @@ pub const NFS_PROGRAM: u32 = 100_003;
 
 pub const AUTH_NONE: u32 = 0;
 pub const AUTH_SYS: u32 = 1;
+const AUTH_TLS: u32 = 7;
 
 /// The most supplementary groups that AUTH_SYS carries (RFC 5531 Appendix A).
 pub const MAX_GROUPS: usize = 16;
@@ -95,6 +97,13 @@ impl<'a> Decode<'a> for AuthSys<'a> {
 pub enum Credential<'a> {
     None,
     Sys(AuthSys<'a>),
+    Gss {
+        credential: GssCredential<'a>,
+        /// The call up to its verifier, as it was decoded.
+        signed: &'a [u8],
+        /// Empty while a context is being made.
+        verifier: &'a [u8],
+    },
 }
 
 /// Everything in a call before the procedure's arguments.
@@ -128,7 +137,7 @@ impl<'a> CallHeader<'a> {
     /// Leaves `decoder` at the arguments.
     #[inline]
     pub fn decode(decoder: &mut Decoder<'a>) -> Result<Self, BadCall> {
-        let xid = decoder.u32()?;
+        let (message, xid) = (decoder.rest(), decoder.u32()?);
         let refuse = |refusal| BadCall::Refused { xid, refusal };
         if decoder.u32()? != CALL {
             return Err(BadCall::Garbled);
@@ -140,13 +149,18 @@ impl<'a> CallHeader<'a> {
         let bad_credential = refuse(Refusal::Auth(AuthError::BAD_CREDENTIAL));
         let flavor = decoder.u32()?;
         let body = decoder.opaque(MAX_AUTH_BYTES).or(Err(bad_credential))?;
+        let signed = &message[..message.len() - decoder.rest().len()];
+        let verifier = verifier(decoder).or(Err(refuse(Refusal::Auth(AuthError::BAD_VERIFIER))));
         let credential = match flavor {
             AUTH_NONE => Credential::None,
             AUTH_SYS => Credential::Sys(Decoder::new(body).get().or(Err(bad_credential))?),
+            RPCSEC_GSS => {
+                let credential = Decoder::new(body).get().or(Err(bad_credential))?;
+                Credential::Gss { credential, signed, verifier: verifier? }
+            }
             _ => return Err(bad_credential),
         };
-        skip_verifier(decoder).or(Err(refuse(Refusal::Auth(AuthError::BAD_VERIFIER))))?;
-        Ok(Self { xid, program, version, procedure, credential })
+        verifier.map(|_| Self { xid, program, version, procedure, credential })
     }
 }
 
@@ -155,23 +169,50 @@ impl Encode for CallHeader<'_> {
         encoder.u32(self.xid).u32(CALL).u32(VERSION);
         encoder.u32(self.program).u32(self.version).u32(self.procedure);
         match &self.credential {
-            Credential::None => {
-                encoder.u32(AUTH_NONE).u32(0);
-            }
-            Credential::Sys(identity) => {
-                let length_at = encoder.u32(AUTH_SYS).reserve();
-                let length = encoder.put(identity).position() - length_at - 4;
-                encoder.patch(length_at, length as u32);
-            }
+            Credential::None => put_auth(encoder, AUTH_NONE, &()),
+            Credential::Sys(identity) => put_auth(encoder, AUTH_SYS, identity),
+            Credential::Gss { credential, .. } => put_auth(encoder, RPCSEC_GSS, credential),
         }
-        encoder.u32(AUTH_NONE).u32(0);
+        match self.credential {
+            Credential::Gss { verifier: mic @ [_, ..], .. } => encoder.u32(RPCSEC_GSS).opaque(mic),
+            _ => encoder.u32(AUTH_NONE).u32(0),
+        };
     }
 }
 
 #[inline]
-fn skip_verifier(decoder: &mut Decoder<'_>) -> xdr::Result<()> {
+fn put_auth(encoder: &mut Encoder<'_>, flavor: u32, body: &impl Encode) {
+    let length_at = encoder.u32(flavor).reserve();
+    let length = encoder.put(body).position() - length_at - 4;
+    encoder.patch(length_at, length as u32);
+}
+
+#[inline]
+fn verifier<'a>(decoder: &mut Decoder<'a>) -> xdr::Result<&'a [u8]> {
     let _flavor = decoder.u32()?;
-    decoder.opaque(MAX_AUTH_BYTES).map(drop)
+    decoder.opaque(MAX_AUTH_BYTES)
+}
+
+/// The verifier of a reply, unless its call was denied.
+pub fn reply_verifier(reply: &[u8]) -> Option<&[u8]> {
+    let mut decoder = Decoder::new(reply.get(4..)?);
+    ((decoder.u32(), decoder.u32()) == (Ok(REPLY), Ok(ACCEPTED))).then_some(())?;
+    verifier(&mut decoder).ok()
+}
+
+/// The call that asks for TLS (RFC 9289 §4.1). It is always this long.
+pub fn tls_probe(xid: u32, program: u32, version: u32) -> [u32; 10] {
+    let null = 0;
+    [xid, CALL, VERSION, program, version, null, AUTH_TLS, 0, AUTH_NONE, 0]
+}
+
+/// The verifier by which a server agrees to TLS.
+pub const STARTTLS: &[u8] = b"STARTTLS";
+
+/// The reply to a [`tls_probe`].
+pub fn put_tls_consent(encoder: &mut Encoder<'_>, xid: u32) {
+    let success = 0;
+    encoder.u32(xid).u32(REPLY).u32(ACCEPTED).u32(AUTH_NONE).opaque(STARTTLS).u32(success);
 }
 
 /// An `auth_stat` (RFC 5531 §9).
@@ -182,6 +223,10 @@ impl AuthError {
     pub const BAD_CREDENTIAL: Self = Self(1);
     pub const BAD_VERIFIER: Self = Self(3);
     pub const TOO_WEAK: Self = Self(5);
+    /// The server does not know the context, or the call is not signed with it (RFC 2203 §5.3.3.3).
+    pub const GSS_CREDENTIAL: Self = Self(13);
+    /// The context has expired.
+    pub const GSS_CONTEXT: Self = Self(14);
 }
 
 /// Why a server did not run a call (RFC 5531 §9).
@@ -219,6 +264,8 @@ pub struct ReplyHeader {
 impl ReplyHeader {
     /// The size of a successful header with no verifier, as wirefs and Linux send it.
     pub const SUCCESS_BYTES: usize = 24;
+    /// Where an accepted reply has its empty verifier.
+    pub const VERIFIER: std::ops::Range<usize> = 12..20;
 }
 
 impl Encode for ReplyHeader {
@@ -250,7 +297,7 @@ impl Decode<'_> for ReplyHeader {
         }
         let status = decoder.u32()?;
         if status == ACCEPTED {
-            skip_verifier(decoder)?;
+            verifier(decoder)?;
         }
         let outcome = match (status, decoder.u32()?) {
             (ACCEPTED, 0) => Ok(()),

@@ -23,6 +23,7 @@ mod chores;
 mod cluster;
 pub mod config;
 mod file_state;
+mod kerberos;
 mod mount;
 mod nfs3;
 mod nfs4;

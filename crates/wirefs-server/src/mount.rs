@@ -10,7 +10,7 @@ use wirefs_proto::mount::{
     DirPath, Export, List, MountOk, MountResult, Mounted, Procedure, Status,
 };
 use wirefs_proto::nfs3;
-use wirefs_proto::rpc::{AUTH_SYS, Refusal};
+use wirefs_proto::rpc::Refusal;
 use wirefs_proto::xdr::Decoder;
 use wirefs_store::{Context, Errno, Error, Handle, Identity, Kind};
 use wirefs_sys::Patience;
@@ -57,11 +57,16 @@ impl Mount {
     }
 
     fn mount(&self, request: &mut Request<'_>, path: &[u8], reply: &mut Reply) {
-        let root = resolve(request, path);
+        // Clients mount with AUTH_SYS and in the clear, to learn what the export asks for.
+        request.protection.is_waived = true;
+        let root = resolve(request, path).and_then(|root| {
+            let flavors = request.flavors_of(root.export()).or(Err(Status::Access))?;
+            Ok((root, flavors.iter().map(|flavor| flavor.number()).collect::<Vec<_>>()))
+        });
         request.record.failed = root.is_err();
         let result: MountResult<'_> = match &root {
-            Ok(root) => {
-                Ok(MountOk { root: nfs3::Handle(root.as_bytes()), flavors: vec![AUTH_SYS] })
+            Ok((root, flavors)) => {
+                Ok(MountOk { root: nfs3::Handle(root.as_bytes()), flavors: flavors.clone() })
             }
             Err(status) => Err(*status),
         };

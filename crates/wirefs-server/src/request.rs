@@ -1,11 +1,12 @@
 //! One call of any program, and its way through the access rules to the store.
 
+use wirefs_proto::gss::Flavor;
 use wirefs_proto::rpc::{CallHeader, Refusal};
 use wirefs_proto::xdr;
 use wirefs_store::{Cache, Context, ExportId};
 use wirefs_sys::Patience;
 
-use crate::access::{Access, AccessCache, Claim, Denied, Peer};
+use crate::access::{Access, AccessCache, Claim, Denied, Peer, Protection};
 use crate::recalls::Waiting;
 use crate::watch::Record;
 
@@ -29,6 +30,9 @@ pub(crate) struct Request<'a> {
     pub header: &'a CallHeader<'a>,
     pub arguments: &'a [u8],
     pub peer: Peer,
+    /// `None` is the anonymous user.
+    pub claim: Option<Claim<'a>>,
+    pub protection: Protection,
     pub patience: Patience,
     /// If false, what would wait tells the client to try later.
     pub may_suspend: bool,
@@ -50,11 +54,19 @@ impl Request<'_> {
         }
     }
 
+    /// The flavours that `export` takes from this client, whichever the call has.
+    pub fn flavors_of(&mut self, export: ExportId) -> Result<&[Flavor], Denied> {
+        let protection = Protection { is_waived: true, ..self.protection };
+        let grant =
+            self.access.check(self.grants, self.peer, export, None, protection, self.patience)?;
+        Ok(&grant.flavors)
+    }
+
     /// Checks the caller's right to `export`, and returns the store as that caller may use it.
     #[inline]
     pub fn enter(&mut self, export: ExportId) -> Result<Context<'_>, Denied> {
-        let claim = Claim::of(&self.header.credential);
-        let grant = self.access.check(self.grants, self.peer, export, claim, self.patience)?;
+        let Self { peer, claim, protection, patience, .. } = *self;
+        let grant = self.access.check(self.grants, peer, export, claim, protection, patience)?;
         self.export = export.0;
         (self.record.export, self.record.uid) = (grant.meter, grant.identity.uid());
         Ok(grant.context(self.files, self.patience))

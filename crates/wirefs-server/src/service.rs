@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use wirefs_proto::gss::Flavor;
 use wirefs_proto::rpc::{BadCall, CallHeader, NFS_PROGRAM, Refusal, ReplyHeader};
 use wirefs_proto::xdr::Decoder;
 use wirefs_proto::{mount, nfs3, nfs4};
@@ -11,9 +12,10 @@ use wirefs_sys::Patience;
 use wirefs_transport::Transport;
 use wirefs_transport::server::{Call, Peer, Reply, Service, Step, Wait};
 
-use crate::access::{Access, AccessCache};
+use crate::access::{Access, AccessCache, Claim, Protection};
 use crate::cluster::{Leadership, View};
 use crate::config::Versions;
+use crate::kerberos::{Kerberos, Signed, Verified};
 use crate::mount::Mount;
 use crate::nfs3::Nfs3;
 use crate::nfs4::Nfs4;
@@ -32,6 +34,7 @@ pub(crate) struct NfsService {
     pub nfs4: Arc<Nfs4>,
     pub member: Option<Member>,
     versions: Versions,
+    kerberos: Kerberos,
     mount: Mount,
     nfs3: Nfs3,
 }
@@ -68,9 +71,19 @@ pub(crate) struct Progress {
     has_run: bool,
     started: Option<Instant>,
     waiting_since: Option<Instant>,
+    /// Of a call that came with RPCSEC_GSS, which can be checked only once.
+    verified: Option<Box<Verified>>,
     /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
     compound: crate::nfs4::Progress,
     nfs3: crate::nfs3::Progress,
+}
+
+/// A call whose credential has been checked, without whatever protected it.
+struct Opened<'a> {
+    header: &'a CallHeader<'a>,
+    arguments: &'a [u8],
+    claim: Option<Claim<'a>>,
+    flavor: Flavor,
 }
 
 impl NfsService {
@@ -89,6 +102,7 @@ impl NfsService {
             nfs4,
             member,
             versions,
+            kerberos: Kerberos::default(),
             mount: Mount::default(),
             nfs3: Nfs3::new(),
         }
@@ -120,6 +134,37 @@ impl NfsService {
             Err(BadCall::Garbled) => return Step::Close,
             Err(BadCall::Refused { xid, refusal }) => return refuse(reply, xid, refusal),
         };
+        let (arguments, claim) = (decoder.rest(), Claim::of(&header.credential));
+        let mut opened = Opened { header: &header, arguments, claim, flavor: Flavor::Sys };
+        let Some(signed) = Signed::of(&header, arguments, call.peer.into(), &self.access) else {
+            return self.run(local, call, opened, reply, progress, patience);
+        };
+        let verify = || self.kerberos.verify(&signed, reply, patience);
+        let verified = match progress.verified.take().map_or_else(verify, Ok) {
+            Ok(verified) => verified,
+            Err(step) => return step,
+        };
+        opened.arguments = verified.arguments(arguments);
+        (opened.claim, opened.flavor) = (verified.claim(), verified.flavor());
+        match self.run(local, call, opened, reply, progress, patience) {
+            Step::Reply => verified.protect(reply).map_or(Step::Close, |()| Step::Reply),
+            step => {
+                progress.verified = Some(verified);
+                step
+            }
+        }
+    }
+
+    #[inline]
+    fn run(
+        &self,
+        local: &mut Local,
+        call: &Call<'_>,
+        Opened { header, arguments, claim, flavor }: Opened<'_>,
+        reply: &mut Reply,
+        progress: &mut Progress,
+        patience: Patience,
+    ) -> Step {
         let is_new = !std::mem::replace(&mut progress.has_run, true);
         if is_new {
             progress.started = local.meter.start();
@@ -130,9 +175,11 @@ impl NfsService {
         }
         let (peer, export, operation) = (call.peer.into(), ExportSlot::NONE, Operation::Other);
         let mut request = Request {
-            header: &header,
-            arguments: decoder.rest(),
+            header,
+            arguments,
             peer,
+            claim,
+            protection: Protection { flavor, transport: call.peer.security, is_waived: false },
             patience,
             may_suspend: call.may_suspend,
             export: 0,
@@ -164,7 +211,7 @@ impl NfsService {
                 self.nfs3.serve(&mut local.nfs3, &mut request, reply, &mut progress.nfs3)
             }
             (mount::PROGRAM, mount::VERSION, _) if v3 => self.mount.serve(&mut request, reply),
-            _ => Err(Unanswered::Refused(refusal(&header, Versions { v3, v4_1, v4_2 }))),
+            _ => Err(Unanswered::Refused(refusal(header, Versions { v3, v4_1, v4_2 }))),
         };
         let step = match served {
             Ok(()) => Step::Reply,

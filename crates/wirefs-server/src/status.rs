@@ -26,6 +26,7 @@ impl Statuses {
             Denied::Unavailable => LATER,
             Denied::UnknownExport => (V3::Stale, V4::Stale),
             Denied::NotAllowed => (V3::Access, V4::Access),
+            Denied::WrongSecurity => (V3::Access, V4::WrongSec),
             Denied::InsecurePort => (V3::Perm, V4::Perm),
         };
         Some(Self { v3, v4 })

@@ -9,6 +9,7 @@ pub mod accounts;
 pub mod buffer;
 pub mod costs;
 pub mod files;
+pub mod gss;
 pub mod ring;
 pub mod signals;
 pub mod sync;

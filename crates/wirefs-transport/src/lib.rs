@@ -3,9 +3,12 @@
 //! A part of wirefs with no stable interface: programs use `wirefs-client`.
 
 pub mod client;
+pub mod gss;
 pub mod rdma;
 pub mod server;
 pub mod tcp;
+pub mod tls;
+mod warnings;
 
 pub use wirefs_sys::buffer::MAX_PAYLOAD_BYTES;
 
@@ -25,5 +28,24 @@ impl Transport {
             Self::Tcp => "tcp",
             Self::Rdma => "rdma",
         }
+    }
+}
+
+/// What protects a connection (RFC 9289).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum TransportSecurity {
+    #[default]
+    None,
+    Tls,
+    /// The client has shown a certificate too.
+    MutualTls,
+}
+
+impl TransportSecurity {
+    pub const ALL: [Self; 3] = [Self::None, Self::Tls, Self::MutualTls];
+
+    /// The word of `xprtsec=`.
+    pub fn name(self) -> &'static str {
+        ["none", "tls", "mtls"][self as usize]
     }
 }

@@ -11,7 +11,7 @@ use clap::value_parser;
 use futures_util::future::select_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use wirefs_server::config::{Client, ExportList, Options, Problem, Severity};
+use wirefs_server::config::{Client, ExportList, Options, Problem, Severity, TlsFiles};
 use wirefs_server::{Config, Server};
 
 use super::cluster::ClusterArgs;
@@ -19,6 +19,8 @@ use super::state::State;
 use super::{counted, systemd};
 
 const SYSTEM_NFS_CONF: &str = "/etc/nfs.conf";
+/// ktls-utils has moved it from the first place to the second.
+const SYSTEM_TLSHD_CONF: [&str; 2] = ["/etc/tlshd.conf", "/etc/tlshd/config"];
 const MOUNT_COMMANDS_MAX: usize = 10;
 /// The kernel's own hard limit, which nobody chose, and the one that systemd gives.
 const UNTOUCHED_DESCRIPTOR_LIMIT: u64 = 4096;
@@ -96,6 +98,18 @@ pub struct Args {
     #[arg(long)]
     manage_gids: bool,
 
+    /// Offer TLS with this certificate chain, in PEM. A reload reads it again
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_certificate: Option<PathBuf>,
+
+    /// The private key of --tls-certificate
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities whose client certificates count for xprtsec=mtls
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_ca: Option<PathBuf>,
+
     /// Serve Prometheus metrics at http://ADDRESS:PORT/metrics
     #[arg(long, value_name = "ADDRESS:PORT")]
     metrics: Option<SocketAddr>,
@@ -136,7 +150,18 @@ impl Args {
         let system = Path::new(SYSTEM_NFS_CONF);
         let system = (config.uses_system_exports() && system.exists()).then_some(system);
         let nfs_conf = self.config.as_deref().or(system);
-        let problems = nfs_conf.map(|file| config.read_nfs_conf(file)).unwrap_or_default();
+        let mut problems = nfs_conf.map(|file| config.read_nfs_conf(file)).unwrap_or_default();
+
+        if let Some((certificate, key)) = self.tls_certificate.zip(self.tls_key) {
+            config.tls.insert(TlsFiles { certificate, key, authorities: self.tls_ca }).check()?;
+        } else if config.uses_system_exports() {
+            for file in SYSTEM_TLSHD_CONF {
+                match TlsFiles::of_tlshd(Path::new(file)) {
+                    Ok(files) => config.tls = files.or(config.tls),
+                    Err(problem) => problems.push(problem),
+                }
+            }
+        }
 
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         if !self.listen.is_empty() {

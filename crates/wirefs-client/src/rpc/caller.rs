@@ -12,6 +12,7 @@ use wirefs_proto::xdr::{Decoder, Encode, Encoder};
 use wirefs_sys::buffer::Pool;
 use wirefs_transport::client::{Connection, Request};
 
+use super::security::Protection;
 use crate::error::decode;
 use crate::{Error, Result, Url};
 
@@ -40,6 +41,7 @@ pub(crate) struct Caller {
     pub machine: Vec<u8>,
     pub pool: Pool,
     pub timeout: Duration,
+    pub protection: Protection,
     pub(super) trusts_server: bool,
     uid: u32,
     gid: u32,
@@ -48,11 +50,12 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn new(url: &Url, pool: Pool) -> Self {
+    pub fn new(url: &Url, pool: Pool) -> Result<Self> {
         let is_self = url.uid.is_none() && url.gid.is_none();
         let groups = process::getgroups().unwrap_or_default();
         let groups: Vec<_> = groups.iter().filter(|_| is_self).map(|gid| gid.as_raw()).collect();
-        Self {
+        Ok(Self {
+            protection: Protection::of(url)?,
             machine: rustix::system::uname().nodename().to_bytes().to_vec(),
             pool,
             timeout: url.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -62,7 +65,7 @@ impl Caller {
             groups: Groups::new(&groups),
             // A server's duplicate-request cache may still hold an earlier process's XIDs.
             xid: Arc::new(AtomicU32::new(random() as u32)),
-        }
+        })
     }
 
     pub(super) fn next_xid(&self) -> u32 {

@@ -27,25 +27,38 @@ pub(crate) struct Endpoint {
     pub address: SocketAddr,
     pub transport: Transport,
     pub traffic_class: Option<u8>,
+    /// Whether it gets the TLS and Kerberos that the URL asks for. MOUNT and rpcbind have neither.
+    pub is_protected: bool,
 }
 
 impl Endpoint {
     pub fn tcp(address: SocketAddr) -> Self {
-        Self { address, transport: Transport::Tcp, traffic_class: None }
+        Self { address, transport: Transport::Tcp, traffic_class: None, is_protected: false }
     }
 
     /// A connection on which an RPC server has answered.
     pub async fn connect(&self, caller: &Caller) -> Result<Connection> {
-        let Self { address, transport, traffic_class } = *self;
+        let Self { address, transport, traffic_class, is_protected } = *self;
+        let protection = is_protected.then_some(&caller.protection);
         let greeted = caller.promptly(async {
-            let connection = match transport {
-                Transport::Tcp => Connection::tcp(address, &caller.pool).await,
-                Transport::Rdma if caller.trusts_server => {
+            let connection = match (transport, protection.and_then(|it| it.tls.as_ref())) {
+                (Transport::Tcp, None) => Connection::tcp(address, &caller.pool).await,
+                (Transport::Tcp, Some(tls)) => Connection::tls(address, &caller.pool, tls).await,
+                (Transport::Rdma, Some(_)) => return Err(Error::invalid("it cannot carry TLS")),
+                (Transport::Rdma, None) if caller.trusts_server => {
                     Connection::rdma_trusting(address, &caller.pool, traffic_class).await
                 }
-                Transport::Rdma => Connection::rdma(address, &caller.pool, traffic_class).await,
+                (Transport::Rdma, None) => {
+                    Connection::rdma(address, &caller.pool, traffic_class).await
+                }
             };
             let connection = connection.map_err(|error| Error::from_io(&error))?;
+            if let Some(protection) = protection {
+                protection
+                    .authenticate(&connection)
+                    .await
+                    .map_err(|error| Error::from_io(&error))?;
+            }
             caller.exchange(&connection, Procedure::PING, &()).await.map(|_| connection)
         });
         greeted.await.map_err(|error| {

@@ -3,6 +3,7 @@
 mod backoff;
 mod caller;
 mod link;
+mod security;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tokio::sync::Mutex;
 use wirefs_proto::mount::{self, DirPath, MountResult, rpcbind};
 use wirefs_proto::nfs4::Status;
-use wirefs_proto::rpc::{AUTH_NONE, AUTH_SYS};
+use wirefs_proto::rpc::AUTH_NONE;
 use wirefs_transport::client::Connection;
 
 use super::result;
@@ -126,7 +126,8 @@ impl Service {
                     // The server's list of mounts is only advisory, and a crash would leave us in it.
                     let unmount = procedure(mount::Procedure::Unmount);
                     let _ = caller.call_once(&connection, unmount, &name).await;
-                    let usable = |flavor: &u32| [AUTH_SYS, AUTH_NONE].contains(flavor);
+                    let own = caller.protection.flavor.number();
+                    let usable = |flavor: &u32| [own, AUTH_NONE].contains(flavor);
                     if !mounted.flavors.is_empty() && !mounted.flavors.iter().any(usable) {
                         return Err(Error::from_status(Status::WrongSec));
                     }

@@ -3,6 +3,7 @@
 mod attributes;
 mod compound;
 mod open;
+mod owners;
 mod session;
 mod slots;
 mod walk;
@@ -90,7 +91,8 @@ impl Nfs4 {
 
     pub async fn set_metadata(self: &Arc<Self>, target: &Opened, changes: Changes) -> Result<()> {
         let mut storage = Vec::new();
-        let attributes = settable(&mut storage, changes);
+        let names = owners::names_for(changes, self.rpc.caller().protection.flavor);
+        let attributes = attributes::settable_with(&mut storage, changes, &names);
         let setattr = |stateid| Operation::Setattr(nfs4::SetattrArgs { stateid, attributes });
         self.run_on(target, &mut Call::new(), setattr).await.map(drop)
     }

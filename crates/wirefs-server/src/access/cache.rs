@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use wirefs_store::ExportId;
 
-use super::caller::{Claim, Grant, Peer};
+use super::caller::{Claim, Grant, Peer, Protection};
 use super::directory::now;
 use super::table::Table;
 
@@ -21,16 +21,22 @@ pub(super) struct Key {
     address: IpAddr,
     export: ExportId,
     is_secure: bool,
+    protection: Protection,
     /// The user, the group and a digest of the other groups.
     user: Option<(u32, u32, u32)>,
 }
 
 impl Key {
     #[inline]
-    pub fn new(peer: Peer, export: ExportId, claim: Option<Claim<'_>>) -> Self {
+    pub fn new(
+        peer: Peer,
+        export: ExportId,
+        claim: Option<Claim<'_>>,
+        protection: Protection,
+    ) -> Self {
         let digest = |groups: &[u32]| groups.iter().fold(0u32, |sum, id| sum.rotate_left(5) ^ id);
         let user = claim.map(|claim| (claim.uid, claim.gid, digest(claim.groups)));
-        Self { address: peer.address.ip(), export, is_secure: peer.is_secure(), user }
+        Self { address: peer.address.ip(), export, is_secure: peer.is_secure(), protection, user }
     }
 }
 

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use wirefs_proto::gss::Flavor;
 use wirefs_proto::rpc::Credential;
 use wirefs_store::{Context, Export, Identity, Options};
 use wirefs_sys::Patience;
-use wirefs_transport::Transport;
+use wirefs_transport::{Transport, TransportSecurity};
 
 use crate::watch::ExportSlot;
 
@@ -33,6 +34,20 @@ impl From<&wirefs_transport::server::Peer> for Peer {
     }
 }
 
+/// What vouches for a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Protection {
+    pub flavor: Flavor,
+    pub transport: TransportSecurity,
+    /// Whether `sec=` and `xprtsec=` are let pass, for the few calls that clients cannot protect.
+    pub is_waived: bool,
+}
+
+impl Protection {
+    pub const WAIVED: Self =
+        Self { flavor: Flavor::Sys, transport: TransportSecurity::None, is_waived: true };
+}
+
 /// Who a call says that it comes from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claim<'a> {
@@ -42,11 +57,11 @@ pub(crate) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    /// `None` is the anonymous user.
+    /// `None` is the anonymous user. Only a context can say who is behind RPCSEC_GSS.
     #[inline]
     pub fn of(credential: &'a Credential<'_>) -> Option<Self> {
         match credential {
-            Credential::None => None,
+            Credential::None | Credential::Gss { .. } => None,
             Credential::Sys(sys) => Some(Self { uid: sys.uid, gid: sys.gid, groups: &sys.groups }),
         }
     }
@@ -58,6 +73,8 @@ pub(crate) struct Grant {
     pub identity: Identity,
     pub options: Options,
     pub meter: ExportSlot,
+    /// Those that the export takes from this client, the best first.
+    pub flavors: Vec<Flavor>,
 }
 
 impl Grant {
@@ -86,4 +103,6 @@ pub(crate) enum Denied {
     UnknownExport,
     NotAllowed,
     InsecurePort,
+    /// The export asks for another flavour, or for TLS.
+    WrongSecurity,
 }

@@ -1,4 +1,4 @@
-//! Host names, netgroups and users' groups: looked up on workers, and remembered for a while.
+//! Host names, netgroups, users and groups: looked up on workers, and remembered for a while.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use dns_lookup::{LookupError, LookupErrorKind};
 use rustix::time::{ClockId, clock_gettime};
+use wirefs_sys::accounts::owners::Class;
 use wirefs_sys::sync::SharedMutex;
 use wirefs_sys::{Patience, accounts};
 
@@ -16,6 +17,7 @@ use super::caller::Denied;
 
 /// Answers of one kind. Past this, the expired ones are forgotten, or else all.
 const ANSWERS_MAX: usize = 65_536;
+const OWNER_BYTES_MAX: usize = 512;
 /// How soon a look-up that failed, or is still under way, is tried again.
 const RETRY: Duration = Duration::from_secs(10);
 
@@ -86,6 +88,8 @@ pub(super) struct Directory {
     names: Memo<IpAddr, Option<Arc<str>>>,
     members: Memo<(String, IpAddr), bool>,
     groups: Memo<u32, Arc<[u32]>>,
+    owner_names: Memo<(Class, u32), Option<Arc<[u8]>>>,
+    owner_ids: Memo<(Class, Vec<u8>), Option<u32>>,
 }
 
 impl Directory {
@@ -97,6 +101,8 @@ impl Directory {
             names: Memo::default(),
             members: Memo::default(),
             groups: Memo::default(),
+            owner_names: Memo::default(),
+            owner_ids: Memo::default(),
         }
     }
 
@@ -113,6 +119,38 @@ impl Directory {
         expire(&self.names);
         expire(&self.members);
         expire(&self.groups);
+        expire(&self.owner_names);
+        expire(&self.owner_ids);
+    }
+}
+
+/// NFSv4's names for users and groups, as one call sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct Owners<'a> {
+    pub(super) directory: &'a Directory,
+    pub(super) patience: Patience,
+    /// Numbers mean something only where the client's own are believed (RFC 8881 §5.9).
+    pub(super) gives_names: bool,
+}
+
+impl Owners<'_> {
+    /// `None` if the number is to stand for it.
+    #[inline]
+    pub fn name_of(self, class: Class, id: u32) -> Result<Option<Arc<[u8]>>, Denied> {
+        if !self.gives_names {
+            return Ok(None);
+        }
+        let (mut inquiry, names) =
+            (self.directory.inquiry(self.patience), &self.directory.owner_names);
+        Ok(inquiry.ask(names, (class, id), || Ok(class.name_of(id)?.map(Arc::from)))?.flatten())
+    }
+
+    pub fn id_of(self, class: Class, name: &[u8]) -> Result<Option<u32>, Denied> {
+        if name.len() > OWNER_BYTES_MAX || !name.contains(&b'@') {
+            return Ok(None);
+        }
+        let (mut inquiry, ids) = (self.directory.inquiry(self.patience), &self.directory.owner_ids);
+        inquiry.ask(ids, (class, name.into()), || class.id_of(name))?.ok_or(Denied::Unavailable)
     }
 }
 

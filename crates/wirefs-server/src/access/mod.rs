@@ -19,17 +19,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use wirefs_proto::gss::Flavor;
 use wirefs_store::ExportId;
 use wirefs_sys::Patience;
 use wirefs_sys::sync::SharedMutex;
 
-use crate::config::{Config, Entry, Origin, escaped};
+use crate::config::{Config, Entry, Origin, Rights, escaped};
 pub(crate) use cache::{AccessCache, Visible};
 use cache::{Decision, Key};
-pub(crate) use caller::{Claim, Denied, Grant, Peer};
+pub(crate) use caller::{Claim, Denied, Grant, Peer, Protection};
 use directory::{Directory, Inquiry};
-pub(crate) use directory::{Resolver, SystemResolver};
-use refusals::{Reason, Refusals};
+pub(crate) use directory::{Owners, Resolver, SystemResolver};
+pub(crate) use refusals::Reason;
+use refusals::Refusals;
 use rules::Admission;
 pub(crate) use table::{Exported, Table};
 
@@ -87,13 +89,15 @@ impl Access {
         peer: Peer,
         export: ExportId,
         claim: Option<Claim<'_>>,
+        protection: Protection,
         patience: Patience,
     ) -> Result<&'c Grant, Denied> {
         self.table(cache);
-        let key = Key::new(peer, export, claim);
+        let key = Key::new(peer, export, claim, protection);
         let index = match cache.find(&key, claim.map_or(&[], |claim| claim.groups)) {
             Some(index) => index,
-            None => cache.insert(key, self.decide(&cache.table, peer, export, claim, patience)?),
+            None => cache
+                .insert(key, self.decide(&cache.table, peer, export, claim, protection, patience)?),
         };
         Ok(&cache.decisions[index].grant)
     }
@@ -105,6 +109,7 @@ impl Access {
         peer: Peer,
         export: ExportId,
         claim: Option<Claim<'_>>,
+        protection: Protection,
         patience: Patience,
     ) -> Result<Decision, Denied> {
         let Some(exported) = table.get(export) else {
@@ -116,19 +121,20 @@ impl Access {
             return Err(Denied::UnknownExport);
         };
         let mut inquiry = self.directory.inquiry(patience);
-        let options = &self.entry(exported, peer, &mut inquiry)?.options;
+        let (Entry { options, .. }, rights) =
+            self.entry(exported, peer, protection, &mut inquiry)?;
         let identity = match claim {
-            Some(claim) if self.manage_gids && !options.rights().all_squash => {
+            Some(claim) if self.manage_gids && !rights.all_squash => {
                 let groups = inquiry.groups(claim.uid)?.ok_or(Denied::Unavailable)?;
-                rules::squash(Some(Claim { groups: &groups, ..claim }), options)
+                rules::squash(Some(Claim { groups: &groups, ..claim }), options, rights)
             }
-            _ => rules::squash(claim, options),
+            _ => rules::squash(claim, options, rights),
         };
         let grant = Grant {
             export: exported.export.clone(),
             identity,
             options: wirefs_store::Options {
-                writable: options.rights().writable,
+                writable: rights.writable,
                 sync: options.sync,
                 crossmnt: options.crossmnt,
                 subtree_check: options.subtree_check,
@@ -136,6 +142,7 @@ impl Access {
                 delegates: options.delegates,
             },
             meter: exported.slot,
+            flavors: options.security.flavors().map(|(flavor, _)| flavor).collect(),
         };
         let claimed_groups = claim.map(|claim| claim.groups.to_vec()).unwrap_or_default();
         Ok(Decision { grant, claimed_groups, expires: inquiry.expires })
@@ -146,15 +153,26 @@ impl Access {
         &self,
         exported: &'a Exported,
         peer: Peer,
+        protection: Protection,
         inquiry: &mut Inquiry<'_>,
-    ) -> Result<&'a Entry, Denied> {
+    ) -> Result<(&'a Entry, Rights), Denied> {
         let address = peer.address.ip();
         let admission = rules::admit(&exported.entries, address, inquiry)?;
         let (reason, denied) = match admission {
-            Admission::Admitted(entry) if peer.is_secure() || !entry.options.rights().secure => {
-                return Ok(entry);
-            }
-            Admission::Admitted(_) => (Reason::InsecurePort, Denied::InsecurePort),
+            Admission::Admitted(entry) => match rules::rights(&entry.options, protection) {
+                None => {
+                    let explain = || explain_security(exported, entry, protection);
+                    self.refusals.note(address, Some(exported.id), Reason::WrongSecurity, explain);
+                    return Err(Denied::WrongSecurity);
+                }
+                // A ticket proves more than a port, as the kernel server has it.
+                Some(rights)
+                    if rights.secure && !peer.is_secure() && protection.flavor == Flavor::Sys =>
+                {
+                    (Reason::InsecurePort, Denied::InsecurePort)
+                }
+                Some(rights) => return Ok((entry, rights)),
+            },
             Admission::Undecided(_) => (Reason::NotAllowed, Denied::Unavailable),
             _ => (Reason::NotAllowed, Denied::NotAllowed),
         };
@@ -198,7 +216,7 @@ impl Access {
             self.refusals.note(peer.address.ip(), None, Reason::NotExported, explain);
             return Err(Denied::UnknownExport);
         };
-        self.entry(exported, peer, &mut self.directory.inquiry(patience))?;
+        self.entry(exported, peer, Protection::WAIVED, &mut self.directory.inquiry(patience))?;
         let rest = path.strip_prefix(&exported.path).map_err(|_| Denied::UnknownExport)?;
         Ok((exported.id, rest.as_os_str().as_bytes().to_vec()))
     }
@@ -255,10 +273,32 @@ impl Access {
         });
     }
 
+    #[inline]
+    pub fn owners(&self, flavor: Flavor, patience: Patience) -> Owners<'_> {
+        Owners { directory: &self.directory, patience, gives_names: flavor != Flavor::Sys }
+    }
+
+    /// For a call that is refused before it names an export.
+    pub fn note_refusal(&self, peer: Peer, reason: Reason, explain: impl FnOnce() -> String) {
+        self.refusals.note(peer.address.ip(), None, reason, explain);
+    }
+
     /// How many calls were refused, by reason.
     pub fn refusals(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.refusals.counts()
     }
+}
+
+fn explain_security(exported: &Exported, entry: &Entry, call: Protection) -> String {
+    let (path, origin, security) =
+        (escaped(&exported.path), &entry.origin, &entry.options.security);
+    let (asked, given) = match security.allows(call.transport) {
+        true => (security.flavors_word(), format!("sec={}", call.flavor.name())),
+        false => (security.transports_word(), format!("xprtsec={}", call.transport.name())),
+    };
+    let place =
+        if *origin == Origin::CommandLine { String::new() } else { format!(" at {origin}") };
+    format!("{path} asks for {asked}{place}, and the call came with {given}")
 }
 
 fn explain(exported: &Exported, peer: Peer, admission: &Admission<'_>) -> String {

@@ -19,10 +19,25 @@ pub(crate) enum Reason {
     NotAllowed,
     InsecurePort,
     ReadOnly,
+    WrongSecurity,
+    BadTicket,
+    ExpiredTicket,
+    Replayed,
+    Altered,
 }
 
 impl Reason {
-    const LABELS: [&str; 4] = ["not_exported", "not_allowed", "insecure_port", "read_only"];
+    const LABELS: [&str; 9] = [
+        "not_exported",
+        "not_allowed",
+        "insecure_port",
+        "read_only",
+        "wrong_security",
+        "bad_ticket",
+        "expired_ticket",
+        "replayed",
+        "altered",
+    ];
 }
 
 #[derive(Default)]

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use wirefs_store::Identity;
 
-use super::caller::{Claim, Denied};
+use super::caller::{Claim, Denied, Protection};
 use super::directory::Inquiry;
-use crate::config::{Client, ClientKind, Entries, Entry, Options};
+use crate::config::{Client, ClientKind, Entries, Entry, Options, Rights};
 
 pub(super) enum Admission<'a> {
     Admitted(&'a Entry),
@@ -63,9 +63,15 @@ fn matches(
     })
 }
 
+/// `None` if the entry asks for more than `call` has.
+pub(super) fn rights(options: &Options, call: Protection) -> Option<Rights> {
+    let security = &options.security;
+    let own = security.rights_of(call.flavor).filter(|_| security.allows(call.transport));
+    own.or(call.is_waived.then(|| security.usual_rights()))
+}
+
 /// Squashes as the kernel server does: `root_squash` covers group 0 too, wherever it appears.
-pub(super) fn squash(claim: Option<Claim<'_>>, options: &Options) -> Identity {
-    let rights = options.rights();
+pub(super) fn squash(claim: Option<Claim<'_>>, options: &Options, rights: Rights) -> Identity {
     let Some(claim) = claim.filter(|_| !rights.all_squash) else {
         return Identity::new(options.anonuid, options.anongid, &[]);
     };

@@ -45,6 +45,7 @@ pub(crate) struct Table {
     pub(super) roots: Vec<usize>,
     /// The ids of the folders that are listed and cannot be served yet. Their handles are not stale.
     pending: HashSet<ExportId>,
+    takes_kerberos: bool,
 }
 
 enum Attempt {
@@ -141,7 +142,11 @@ impl Table {
         let by_id = exports.iter().enumerate().map(|(index, it)| (it.id, index)).collect();
         let is_root = |index: &usize| exports[*index].entries.iter().any(|it| it.options.is_root());
         let roots = (0..listed).filter(is_root).collect();
-        Self { generation: 0, exports, listed, by_id, roots, pending }
+        let takes_kerberos = exports
+            .iter()
+            .flat_map(Exported::served)
+            .any(|entry| entry.options.security.takes_kerberos());
+        Self { generation: 0, exports, listed, by_id, roots, pending, takes_kerberos }
     }
 
     pub fn can_open_any(folders: &[Folder], store: &Store) -> bool {
@@ -151,6 +156,10 @@ impl Table {
 
     pub fn is_pending(&self, id: ExportId) -> bool {
         self.pending.contains(&id)
+    }
+
+    pub fn takes_kerberos(&self) -> bool {
+        self.takes_kerberos
     }
 
     pub fn has_pending(&self) -> bool {

@@ -109,12 +109,20 @@ impl Site {
 
     fn writes(&mut self, peer: Peer, patience: Patience) -> Result<bool, Denied> {
         let id = self.id("/a");
-        Ok(self.access.check(&mut self.cache, peer, id, Some(USER), patience)?.options.writable)
+        Ok(self
+            .access
+            .check(&mut self.cache, peer, id, Some(USER), Protection::default(), patience)?
+            .options
+            .writable)
     }
 
     fn identity(&mut self, claim: Option<Claim<'_>>) -> Identity {
         let id = self.id("/a");
-        self.access.check(&mut self.cache, peer(1), id, claim, MayWait).unwrap().identity.clone()
+        self.access
+            .check(&mut self.cache, peer(1), id, claim, Protection::default(), MayWait)
+            .unwrap()
+            .identity
+            .clone()
     }
 }
 
@@ -137,13 +145,17 @@ fn secure_takes_low_ports_and_rdma_and_a_grant_does_not_leak_to_other_ports() {
 
 #[test]
 fn a_refused_entry_keeps_its_client_from_a_wider_one() {
-    let mut site = Site::new("/a 192.0.2.1(rw,sec=krb5) *(rw)\n/a/b *(sec=krb5)");
+    let mut site = Site::new("/a 192.0.2.1(rw,sec=none) *(rw)\n/a/b *(sec=none)");
     assert_eq!(site.writes(peer(1), Inline), Err(Denied::NotAllowed));
     assert_eq!(site.writes(peer(2), Inline), Ok(true));
     let (table, closed) = (site.access.current(), site.id("/a/b"));
     assert_eq!(table.exports().len(), 1);
     assert_eq!(table.exports()[0].clients().collect::<Vec<_>>(), ["*"]);
-    assert!(site.access.check(&mut site.cache, peer(2), closed, None, Inline).is_err());
+    assert!(
+        site.access
+            .check(&mut site.cache, peer(2), closed, None, Protection::default(), Inline)
+            .is_err()
+    );
 }
 
 #[test]
@@ -221,13 +233,20 @@ fn a_reload_reaches_remembered_grants_and_a_hit_takes_no_shared_lock() {
     let id = site.id("/a");
     assert_eq!(site.writes(peer(1), Inline), Ok(true));
     let before = Costs::of_this_thread();
-    assert!(site.access.check(&mut site.cache, peer(1), id, Some(USER), Inline).is_ok());
+    assert!(
+        site.access
+            .check(&mut site.cache, peer(1), id, Some(USER), Protection::default(), Inline)
+            .is_ok()
+    );
     assert_eq!(Costs::of_this_thread(), before);
 
     site.export("/a *(ro)");
     assert_eq!(site.writes(peer(1), Inline), Ok(false));
     site.export("/a/b *(ro)");
-    let denied = site.access.check(&mut site.cache, peer(1), id, Some(USER), Inline).err();
+    let denied = site
+        .access
+        .check(&mut site.cache, peer(1), id, Some(USER), Protection::default(), Inline)
+        .err();
     assert_eq!(denied, Some(Denied::UnknownExport));
 }
 
@@ -265,4 +284,20 @@ fn a_flood_of_refusals_is_counted_but_not_logged() {
     }
     assert_eq!(lines, refusals::LINES_PER_WINDOW);
     assert!(refusals.counts().any(|count| count == ("not_allowed", 768)));
+}
+
+#[test]
+fn a_connection_must_have_one_of_the_protections_that_are_named() {
+    use wirefs_transport::TransportSecurity;
+
+    let mut site = Site::new("/a 192.0.2.1(xprtsec=tls) 192.0.2.2(xprtsec=none:mtls) *(ro)");
+    let id = site.id("/a");
+    for (host, expected) in [(1, [false, true, false]), (2, [true, false, true]), (3, [true; 3])] {
+        let mut passes = |protection| {
+            site.access.check(&mut site.cache, peer(host), id, None, protection, Inline).is_ok()
+        };
+        assert!(passes(Protection::WAIVED));
+        let of = |transport| Protection { transport, ..Protection::default() };
+        assert_eq!(TransportSecurity::ALL.map(of).map(passes), expected);
+    }
 }

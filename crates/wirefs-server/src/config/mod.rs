@@ -10,9 +10,11 @@ mod nfs_conf;
 mod nfs_conf_file;
 mod options;
 mod problem;
+mod security;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tls;
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
@@ -29,7 +31,9 @@ pub(crate) use folder::{Folder, NO_ANSWER, Readiness};
 pub use options::Options;
 pub(crate) use problem::Origin;
 pub use problem::{Problem, Severity};
+pub(crate) use security::Rights;
 pub(crate) use text::escaped;
+pub use tls::TlsFiles;
 
 const NFS_PORT: u16 = 2049;
 const RDMA_PORT: u16 = 20049;
@@ -79,6 +83,8 @@ pub struct Config {
     pub metrics: Option<SocketAddr>,
     /// The cluster to be a member of.
     pub cluster: Option<Cluster>,
+    /// What clients that ask for TLS are offered. The files are read again on each reload.
+    pub tls: Option<TlsFiles>,
 }
 
 /// The versions of NFS that a server offers.
@@ -123,6 +129,7 @@ impl Config {
             lookup_lifetime: Duration::from_secs(300),
             metrics: None,
             cluster: None,
+            tls: None,
         }
     }
 
@@ -153,7 +160,7 @@ impl Config {
             "RDMA calls count as `secure`, so any user of an allowed host can claim any uid".into()
         }));
         notes.push(
-            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0, UDP, Kerberos \
+            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0, UDP \
              or editing of ACLs"
                 .into(),
         );

@@ -4,18 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::security::Security;
 use super::text::escaped;
 
 const NOBODY: u32 = 65534;
-
-/// The options that may differ between security flavours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rights {
-    pub writable: bool,
-    pub secure: bool,
-    pub root_squash: bool,
-    pub all_squash: bool,
-}
 
 /// The value of `fsid=`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,13 +22,7 @@ pub(crate) enum Fsid {
 /// `rw,sync,root_squash,secure`, or `insecure` when the process is not root.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
-    /// What the latest words say, for whichever flavours the latest `sec=` named.
-    latest: Rights,
-    /// What AUTH_SYS gets, once a `sec=` has named it.
-    for_sys: Option<Rights>,
-    sys_is_current: bool,
-    /// A `sec=` word that names other flavours.
-    other_flavours: Option<String>,
+    pub(crate) security: Security,
     /// A word that restricts access in a way that wirefs cannot, and what to do about it.
     unenforceable: Option<(String, &'static str)>,
     /// Set if the entry, or one that may come before it, could not be read.
@@ -58,8 +44,10 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let mut options = Self::of_kernel();
-        options.latest.writable = true;
-        options.latest.secure = rustix::process::geteuid().is_root();
+        options.security.apply_right("rw");
+        if !rustix::process::geteuid().is_root() {
+            options.security.apply_right("insecure");
+        }
         options
     }
 }
@@ -80,10 +68,7 @@ impl Options {
     /// The defaults in an exports file.
     pub(super) fn of_kernel() -> Self {
         Self {
-            latest: Rights { writable: false, secure: true, root_squash: true, all_squash: false },
-            for_sys: None,
-            sys_is_current: false,
-            other_flavours: None,
+            security: Security::default(),
             unenforceable: None,
             is_in_doubt: false,
             subtree_check: false,
@@ -100,8 +85,9 @@ impl Options {
         }
     }
 
-    pub(crate) fn rights(&self) -> Rights {
-        self.for_sys.unwrap_or(self.latest)
+    #[cfg(test)]
+    pub(crate) fn rights(&self) -> super::Rights {
+        self.security.usual_rights()
     }
 
     pub(crate) fn is_root(&self) -> bool {
@@ -113,65 +99,41 @@ impl Options {
         if self.is_in_doubt {
             return Some("a mistake in the exports leaves its rights in doubt".into());
         }
-        let (word, remedy) = match (&self.unenforceable, &self.other_flavours, self.for_sys) {
-            (Some((word, remedy)), ..) => (word, *remedy),
-            (None, Some(word), None) => (word, "it offers only sec=sys"),
-            _ => return None,
-        };
+        let (word, remedy) =
+            self.unenforceable.clone().or_else(|| self.security.unenforceable())?;
         Some(format!("wirefs cannot enforce {word:?}: {remedy}"))
     }
 
     /// Whether these options give a user no right that `other` denies.
     pub(crate) fn is_within(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.rights(), other.rights());
         other.refusal().is_none()
-            && ours.writable <= theirs.writable
-            && ours.secure >= theirs.secure
-            && ours.root_squash >= theirs.root_squash
-            && ours.all_squash >= theirs.all_squash
+            && self.security.is_within(&other.security)
             && (self.anonuid, self.anongid) == (other.anonuid, other.anongid)
     }
 
     /// Applies a comma-separated list, and returns warnings.
     pub(super) fn apply(&mut self, words: &str) -> Result<Vec<String>, String> {
         let mut warnings = Vec::new();
-        self.sys_is_current = false;
+        self.security.begin_list();
         for word in words.split(',').map(str::trim).filter(|word| !word.is_empty()) {
             let (key, value) = word.split_once('=').map_or((word, None), |(k, v)| (k, Some(v)));
             if key.contains(|letter: char| letter.is_ascii_uppercase()) {
                 warnings.push(format!("exportfs would reject {word:?}: it takes lower case only"));
             }
-            let before = self.latest;
+            let before = self.security.clone();
             let key = key.to_ascii_lowercase();
             let known = match value {
-                None => self.apply_right(&key) || self.apply_flag(&key, &mut warnings),
+                None => self.security.apply_right(&key) || self.apply_flag(&key, &mut warnings),
                 Some(value) => self.apply_value(&key, value, &mut warnings)?,
             };
             if !known {
                 return Err(format!("unknown export option {word:?}; exports(5) lists them"));
             }
-            if before != self.latest && self.for_sys.is_some() && !self.sys_is_current {
-                warnings.push(format!("{word:?} has no effect: it must follow `sec=sys` directly"));
+            if self.security.has_changed_in_vain(&before) {
+                warnings.push(format!("{word:?} has no effect: it must follow `sec=` directly"));
             }
         }
         Ok(warnings)
-    }
-
-    fn apply_right(&mut self, word: &str) -> bool {
-        let set = |rights: &mut Rights| {
-            match word {
-                "rw" | "ro" => rights.writable = word == "rw",
-                "secure" | "insecure" => rights.secure = word == "secure",
-                "root_squash" | "no_root_squash" => rights.root_squash = word == "root_squash",
-                "all_squash" | "no_all_squash" => rights.all_squash = word == "all_squash",
-                _ => return false,
-            }
-            true
-        };
-        if let Some(rights) = self.for_sys.as_mut().filter(|_| self.sys_is_current) {
-            set(rights);
-        }
-        set(&mut self.latest)
     }
 
     fn apply_flag(&mut self, word: &str, warnings: &mut Vec<String>) -> bool {
@@ -209,25 +171,8 @@ impl Options {
                 self.fsid = Some(fsid(value).ok_or_else(|| invalid("root, a number or a UUID"))?);
             }
             "mountpoint" | "mp" => self.mountpoint = Some(value.into()),
-            "sec" => {
-                let is_sys = |flavour| matches!(flavour, "sys" | "unix");
-                let is_other = |name| matches!(name, "krb5" | "krb5i" | "krb5p" | "none" | "null");
-                if !value.split(':').all(|flavour| is_sys(flavour) || is_other(flavour)) {
-                    return Err(invalid("sys, krb5, krb5i, krb5p or none, joined by colons"));
-                }
-                self.sys_is_current = value.split(':').any(is_sys);
-                if self.sys_is_current {
-                    self.for_sys.get_or_insert(self.latest);
-                }
-                if value.split(':').any(is_other) {
-                    self.other_flavours = Some(word);
-                }
-                if self.for_sys.is_some() && self.other_flavours.is_some() {
-                    warnings.push("of these security flavours, only sec=sys is offered".into());
-                }
-            }
-            "xprtsec" if value.split(':').any(|mode| mode == "none") => {}
-            "xprtsec" => self.cannot_enforce(&word, "it does not speak TLS"),
+            "sec" => warnings.extend(self.security.name_flavors(value).map_err(invalid)?),
+            "xprtsec" => self.security.name_transports(value).map_err(invalid)?,
             "refer" => self.cannot_enforce(&word, "it makes no referrals"),
             "squash_uids" | "squash_gids" => self.cannot_enforce(&word, "use all_squash"),
             "replicas" | "reexport" => warnings.push(not_offered(key)),
@@ -300,10 +245,6 @@ impl fmt::Display for Options {
                 write!(f, ",{key}={id}")?;
             }
         }
-        let rights = self.rights();
-        f.write_str(pick(rights.writable, ",sec=sys,rw", ",sec=sys,ro"))?;
-        f.write_str(pick(rights.secure, ",secure", ",insecure"))?;
-        f.write_str(pick(rights.root_squash, ",root_squash", ",no_root_squash"))?;
-        f.write_str(pick(rights.all_squash, ",all_squash", ",no_all_squash"))
+        write!(f, "{}", self.security)
     }
 }

@@ -11,11 +11,12 @@ mod replies;
 use std::time::{Duration, Instant};
 
 use wirefs_proto::nfs3::{self, Procedure, Status};
-use wirefs_proto::rpc::{Credential, Refusal};
+use wirefs_proto::rpc::Refusal;
 use wirefs_proto::xdr::{self, Decode, Decoder};
 use wirefs_store::{Context, Handle};
 use wirefs_transport::server::{Reply, Signal};
 
+use crate::config::Entry;
 use crate::recalls::Delayed;
 use crate::request::{Request, Unanswered};
 use crate::watch::Operation;
@@ -115,6 +116,7 @@ impl Nfs3 {
         let procedure = Procedure::from_wire(request.header.procedure);
         let plan = plan(procedure.ok_or(Unanswered::Refused(Refusal::Procedure))?);
         request.record.operation = plan.operation;
+        request.protection.is_waived = is_part_of_mounting(request, procedure);
         let start = reply.head().len();
         if plan.is_once_only && progress.first_run.is_none() {
             local.minds_replies = true;
@@ -146,10 +148,7 @@ impl Nfs3 {
     /// WRITE is compared, so as with the kernel's server its port must match too, where it has one.
     fn key_of(&self, request: &Request<'_>) -> Key {
         let (header, peer, arguments) = (request.header, request.peer, request.arguments);
-        let caller = match header.credential {
-            Credential::None => None,
-            Credential::Sys(caller) => Some((caller.uid, caller.gid)),
-        };
+        let caller = (request.claim.map(|claim| (claim.uid, claim.gid)), request.protection);
         let is_write = header.procedure == Procedure::Write as u32;
         let port = (is_write && !peer.rdma).then(|| peer.address.port());
         let compared =
@@ -162,6 +161,19 @@ impl Nfs3 {
         local.minds_replies = local.minds_replies && self.replies.sweep(Instant::now());
         local.minds_replies
     }
+}
+
+/// A client asks this about an export's root before any user has a ticket (RFC 2623 §2.3.2).
+#[inline]
+fn is_part_of_mounting(request: &mut Request<'_>, procedure: Option<Procedure>) -> bool {
+    matches!(procedure, Some(Procedure::Getattr | Procedure::Fsinfo | Procedure::Pathconf))
+        && request.access.table(request.grants).takes_kerberos()
+        && arguments(request).and_then(handle).is_ok_and(|file| {
+            let exported = request.access.table(request.grants).get(file.export());
+            let allows =
+                |entry: &Entry| entry.options.security.allows(request.protection.transport);
+            exported.is_some_and(|it| it.export.root() == file && it.served().all(allows))
+        })
 }
 
 /// Told to try later, the client would send a new call, which the first copy could then undo.

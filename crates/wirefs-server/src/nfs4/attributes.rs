@@ -1,6 +1,6 @@
 //! Between the store's attributes and NFSv4's (RFC 8881 §5).
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::UNIX_EPOCH;
 
 use wirefs_proto::nfs4::attr::*;
@@ -10,6 +10,7 @@ use wirefs_proto::nfs4::{
 };
 use wirefs_proto::xdr::Encoder;
 use wirefs_store::{self as store, Handle, Kind, NewAttributes};
+use wirefs_sys::accounts::owners::Class;
 use wirefs_sys::buffer::MAX_PAYLOAD_BYTES;
 
 use super::caller::Caller;
@@ -17,6 +18,7 @@ use super::limits::LEAST_STRIPED_BYTES;
 use super::namespace::{Node, Pseudo};
 use super::service::Nfs4;
 use super::stop::{Result, fail};
+use crate::access::Owners;
 
 const SUPPORTED: Bitmap = Attributes::KNOWN.without(Bitmap::of(&[TIME_CREATE]));
 const IN_CLUSTER: Bitmap = Bitmap::of(&[FS_LAYOUT_TYPES, MDSTHRESHOLD]);
@@ -131,6 +133,8 @@ pub struct Facts {
     pub volume: Volume,
     /// Whether it is the root of an export or of a file system.
     pub is_root: bool,
+    /// Of its user and its group, where they are not to be numbers.
+    pub owner_names: [Option<Arc<[u8]>>; 2],
 }
 
 impl Facts {
@@ -150,7 +154,13 @@ impl Facts {
             && wanted.has(MOUNTED_ON_FILEID)
             && is_root(&files, &handle)?;
         let volume = Volume::of(&files, &handle, wanted)?;
-        Ok(Self { node, file: files.attributes(&handle)?, volume, is_root })
+        Ok(Self {
+            node,
+            file: files.attributes(&handle)?,
+            volume,
+            is_root,
+            owner_names: Default::default(),
+        })
     }
 
     fn of_pseudo(folder: Pseudo, caller: &mut Caller<'_, '_>, nfs4: &Nfs4) -> Result<Self> {
@@ -175,7 +185,23 @@ impl Facts {
             changed: time,
             change: started.as_nanos() as u64 + reloads,
         };
-        Ok(Self { node: Node::Pseudo(folder), file, volume: Volume::PSEUDO, is_root: false })
+        Ok(Self {
+            node: Node::Pseudo(folder),
+            file,
+            volume: Volume::PSEUDO,
+            is_root: false,
+            owner_names: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub fn with_owner_names(mut self, wanted: Bitmap, owners: Owners<'_>) -> Result<Self> {
+        if wanted.has(OWNER) || wanted.has(OWNER_GROUP) {
+            let store::Attributes { uid, gid, .. } = self.file;
+            self.owner_names =
+                [owners.name_of(Class::User, uid)?, owners.name_of(Class::Group, gid)?];
+        }
+        Ok(self)
     }
 
     /// A root's own number may be in use in the folder above it, where `find` would see a loop.
@@ -222,8 +248,8 @@ impl Facts {
             mode: Some(file.mode),
             no_trunc: Some(true),
             numlinks: Some(file.links),
-            owner: Some(Who::Id(file.uid)),
-            owner_group: Some(Who::Id(file.gid)),
+            owner: Some(self.owner_names[0].as_deref().map_or(Who::Id(file.uid), Who::Name)),
+            owner_group: Some(self.owner_names[1].as_deref().map_or(Who::Id(file.gid), Who::Name)),
             rawdev: Some(Device { major: file.device.0, minor: file.device.1 }),
             space_avail: space.map(|space| space.available_bytes),
             space_free: space.map(|space| space.free_bytes),
@@ -272,7 +298,7 @@ pub fn file_type(kind: Kind) -> FileType {
 }
 
 /// The attributes that a client wants to set.
-pub fn to_set(fattr: &Fattr<'_>, minor_version: u32) -> Result<NewAttributes> {
+pub fn to_set(fattr: &Fattr<'_>, minor_version: u32, owners: Owners<'_>) -> Result<NewAttributes> {
     if !fattr.mask.without(in_minor_version(minor_version)).is_empty() {
         return fail(Status::AttrNotSupp);
     } else if !fattr.mask.without(WRITABLE).is_empty() {
@@ -293,19 +319,19 @@ pub fn to_set(fattr: &Fattr<'_>, minor_version: u32) -> Result<NewAttributes> {
     Ok(NewAttributes {
         mode,
         umask,
-        uid: values.owner.map(id_of).transpose()?,
-        gid: values.owner_group.map(id_of).transpose()?,
+        uid: values.owner.map(|who| id_of(who, Class::User, owners)).transpose()?,
+        gid: values.owner_group.map(|who| id_of(who, Class::Group, owners)).transpose()?,
         size: values.size,
         accessed: accessed.map(time_to_set).transpose()?,
         modified: modified.map(time_to_set).transpose()?,
     })
 }
 
-fn id_of(who: Who<'_>) -> Result<u32> {
+fn id_of(who: Who<'_>, class: Class, owners: Owners<'_>) -> Result<u32> {
     match who {
         Who::Id(u32::MAX) | Who::Name(b"") => fail(Status::Inval),
         Who::Id(id) => Ok(id),
-        Who::Name(_) => fail(Status::BadOwner),
+        Who::Name(name) => Ok(owners.id_of(class, name)?.ok_or(Status::BadOwner)?),
     }
 }
 

@@ -8,7 +8,7 @@ use wirefs_sys::Patience;
 
 use super::namespace::{Junctions, View};
 use super::stop::{Result, Stop};
-use crate::access::{Claim, Table};
+use crate::access::{Owners, Table};
 use crate::request::Request;
 
 pub struct Caller<'a, 'r> {
@@ -18,7 +18,12 @@ pub struct Caller<'a, 'r> {
     pub view: Option<Rc<View>>,
 }
 
-impl Caller<'_, '_> {
+impl<'r> Caller<'_, 'r> {
+    #[inline]
+    pub fn owners(&self) -> Owners<'r> {
+        self.request.access.owners(self.request.protection.flavor, self.request.patience)
+    }
+
     /// The store as this caller may use it for `file`. There is no other way to a file, so the
     /// export's rules hold for every operation, whatever handle it carries.
     #[inline]
@@ -34,7 +39,7 @@ impl Caller<'_, '_> {
     /// The user that it claims to be.
     #[inline]
     pub fn uid(&self) -> Option<u32> {
-        Claim::of(&self.request.header.credential).map(|claim| claim.uid)
+        self.request.claim.map(|claim| claim.uid)
     }
 
     /// Parks the operation unless it is on a worker already.

@@ -80,6 +80,7 @@ fn step(c: &mut Compound<'_, '_>) -> Option<Status> {
     let number = decoder.u32();
     let op = Op::in_minor_version(number.unwrap_or(0), c.header.minor_version);
     let operation = number.and_then(|_| Operation::decode_arguments(op, &mut decoder));
+    c.caller.request.protection.is_waived = asks_nothing_of_security(op, decoder.rest());
     let is_brief = match operation {
         Ok(Operation::Write(write)) => ops::is_brief_write(c, &write).unwrap_or(false),
         _ => false,
@@ -117,6 +118,19 @@ fn step(c: &mut Compound<'_, '_>) -> Option<Status> {
     let record = &mut c.caller.request.record;
     record.operation = ops::kind(op, record.operation);
     Some(status)
+}
+
+/// A client must be able to ask which flavour it needs. And where a look-up follows a handle, that
+/// is the one to be refused (§2.6.3.1.1).
+#[inline]
+fn asks_nothing_of_security(op: Op, rest: &[u8]) -> bool {
+    let next = || Op::in_minor_version(Decoder::new(rest).u32().unwrap_or(0), 1);
+    match op {
+        Op::PutFh | Op::PutRootFh | Op::PutPubFh => {
+            matches!(next(), Op::Secinfo | Op::SecinfoNoName | Op::Lookup)
+        }
+        _ => op == Op::SecinfoNoName,
+    }
 }
 
 /// Whether `op` may stand where it does (§2.10.6, §18.46.3).

@@ -101,9 +101,11 @@ impl Server {
         };
         let loops = transport::Server::start(service.clone(), settings)
             .map_err(|error| StartError(format!("cannot start the event loops: {error}")))?;
+        config.tls.iter().try_for_each(|it| it.load_into(loops.tls())).map_err(StartError::of)?;
         let membership = membership::join(&service, &loops, &config, &addresses)?;
         let mut running = Running {
             membership,
+            tls: loops.tls().clone(),
             loops: loops.counters().to_vec(),
             budget: loops.budget().clone(),
             // RDMA comes first, so that an open TCP port means that both are ready.

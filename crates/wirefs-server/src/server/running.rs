@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use wirefs_sys::buffer::Budget;
 use wirefs_transport::server::LoopCounters;
+use wirefs_transport::tls::Acceptor;
 
 use super::exports::{Exporter, Reloaded};
 use crate::cluster::Membership;
-use crate::config::Config;
+use crate::config::{Config, Origin};
 use crate::service::NfsService;
 
 pub(crate) struct Running {
@@ -20,11 +21,19 @@ pub(crate) struct Running {
     pub port: u16,
     pub rdma_port: Option<u16>,
     pub started: Instant,
+    pub(super) tls: Acceptor,
     pub(super) exporter: Exporter,
 }
 
 impl Running {
     pub(crate) fn reload(&self) -> Reloaded {
-        self.exporter.reload(&self.config)
+        let loaded = self.config.tls.iter().try_for_each(|files| files.load_into(&self.tls));
+        let problem = loaded.err().map(|error| {
+            Origin::CommandLine.error(format_args!("the old certificates stay in force: {error}"))
+        });
+        problem.iter().for_each(|problem| problem.log());
+        let mut reloaded = self.exporter.reload(&self.config);
+        reloaded.problems.extend(problem);
+        reloaded
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -10,29 +9,13 @@ use std::task::{Context, Poll, Waker};
 
 use tokio::sync::oneshot;
 use wirefs_proto::rpc;
-use wirefs_proto::xdr::{Decoder, padding};
 use wirefs_sys::buffer::Buffer;
 use wirefs_sys::sync::LocalMutex;
 
-use super::{CallbackHandler, Lost, Request, Response, Sink};
-
-pub(crate) fn malformed_reply() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "the server sent a malformed reply")
-}
+use super::message::{CallbackHandler, Lost, Request, Response};
 
 pub(super) fn closed() -> Arc<io::Error> {
     Arc::new(io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was closed"))
-}
-
-impl Sink {
-    /// Where the data lies in the reply that starts with `prefix`, if that can be seen.
-    pub(crate) fn data_range(&self, prefix: &[u8]) -> io::Result<Option<Range<usize>>> {
-        let Some(start) = (self.locate)(prefix) else { return Ok(None) };
-        let length_word = start.checked_sub(4).and_then(|at| prefix.get(at..)).unwrap_or_default();
-        let length =
-            Decoder::new(length_word).count(self.buffer.len()).map_err(|_| malformed_reply())?;
-        Ok(Some(start..start + length))
-    }
 }
 
 /// A call that a driver has to answer or fail.
@@ -55,15 +38,9 @@ impl Submission {
 
     /// Answers with a reply that still holds its data, which is copied to the sink.
     pub fn answer_inline(mut self, reply: &[u8]) -> io::Result<()> {
-        let mut sink = self.request.sink.take();
-        let range = sink.as_ref().map(|sink| sink.data_range(reply)).transpose()?.flatten();
-        let range = range.unwrap_or(reply.len()..reply.len());
-        let after = reply.get(range.end + padding(range.len())..).ok_or_else(malformed_reply)?;
-        if let Some(sink) = &mut sink {
-            sink.buffer[..range.len()].copy_from_slice(&reply[range.clone()]);
-        }
-        let head = [&reply[..range.start], after].concat();
-        self.answer(head, sink.map(|sink| sink.buffer), range.len());
+        let Response { head, data } = Response::copied_from(reply, self.request.sink.take())?;
+        let placed_bytes = data.as_ref().map_or(0, |data| data.len());
+        self.answer(head, data, placed_bytes);
         Ok(())
     }
 
@@ -111,7 +88,7 @@ impl Queue {
         self.has_ended.load(Acquire)
     }
 
-    fn end(&self, cause: &Arc<io::Error>) {
+    pub fn end(&self, cause: &Arc<io::Error>) {
         let mut waiting = self.waiting.lock();
         waiting.ended.get_or_insert_with(|| cause.clone());
         self.has_ended.store(true, Release);

@@ -11,7 +11,7 @@ use super::counters::{Counter, LoopCounters};
 use super::mailbox::Peer;
 pub(crate) use super::numa::Arrival;
 use super::numa::{FAR_CONNECTIONS, Homes};
-use crate::Transport;
+use crate::{Transport, TransportSecurity};
 
 /// Connections of all clients together. TCP ones also get at most half of the descriptors.
 const CONNECTIONS_LIMIT: usize = 65_536;
@@ -108,7 +108,8 @@ impl Admissions {
         let index = (0..count).map(|n| (n + census.admitted as usize) % count).min_by_key(load)?;
         let counters = self.counters[index].clone();
         connections(&counters, transport).add(1);
-        let peer = Peer { address, transport, local_port, connection: census.admitted };
+        let (security, connection) = (TransportSecurity::None, census.admitted);
+        let peer = Peer { address, transport, security, local_port, connection };
         Some((index, Admission { peer, census: self.census.clone(), counters }))
     }
 }

@@ -23,6 +23,7 @@ use super::job::{Job, Weight};
 use super::mailbox::{BackChannel, Finished, Kind, Mailbox, Outlet, Peer};
 use super::reply::Reply;
 use super::service::{Call, Service, Step};
+use crate::{Transport, TransportSecurity};
 
 /// The window: while this many calls are suspended and they keep ending, no more are read.
 const WINDOW_CALLS: usize = 128;
@@ -191,7 +192,8 @@ impl<S: Service> Dispatcher<S> {
             reply.has_ring = event_loop.disk.is_some();
             reply
         });
-        reply.transport = transport;
+        reply.may_splice =
+            transport == Transport::Tcp && self.peer().security == TransportSecurity::None;
         if !reply.pool.is_same(&self.pool) {
             reply.pool = self.pool.clone();
         }

@@ -11,7 +11,7 @@ use std::task::Waker;
 use wirefs_sys::sync::LocalMutex;
 
 use super::reply::Reply;
-use crate::Transport;
+use crate::{Transport, TransportSecurity};
 
 /// Callbacks that one connection has yet to send.
 const QUEUED_CALLBACKS_LIMIT: usize = 256;
@@ -24,6 +24,7 @@ pub struct Peer {
     /// IPv4 peers appear as IPv4, also on a socket that takes both families.
     pub address: SocketAddr,
     pub transport: Transport,
+    pub security: TransportSecurity,
     /// The server's port that it reached.
     pub local_port: u16,
     /// Never the same for two connections of one server process.

@@ -67,7 +67,8 @@ pub struct Reply {
     pub(super) room: Option<Buffer>,
     pub(super) need: Option<Need>,
     pub(super) transferred: Option<Transferred>,
-    pub(super) transport: Transport,
+    /// Whether its bytes go to a socket as they are.
+    pub(super) may_splice: bool,
     pub(super) pool: Pool,
     pub(super) pipes: Option<Arc<Pipes>>,
     pub(super) has_ring: bool,
@@ -86,7 +87,7 @@ impl Reply {
             room,
             need,
             transferred,
-            transport,
+            may_splice: transport == Transport::Tcp,
             pool,
             pipes,
             has_ring,
@@ -170,7 +171,20 @@ impl Reply {
     /// Whether [`pages_of`](Self::pages_of) is worth trying.
     #[inline]
     pub fn takes_pages(&self) -> bool {
-        self.transport == Transport::Tcp && !self.has_payload() && self.transferred.is_none()
+        self.may_splice && !self.has_payload() && self.transferred.is_none()
+    }
+
+    /// For a reply that has to be read again, to be signed or encrypted.
+    pub fn forbid_pages(&mut self) {
+        self.may_splice = false;
+    }
+
+    /// Puts `bytes` in the place of a `range` of the head that lies before any payload.
+    pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
+        if let Some(attached) = &mut self.attachment {
+            attached.position = attached.position + bytes.len() - range.len();
+        }
+        self.head.splice(range, bytes.iter().copied());
     }
 
     /// Holds on to a range that is resident in the page cache. `None` if it has to be copied.

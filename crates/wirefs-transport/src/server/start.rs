@@ -14,6 +14,7 @@ use super::admission::Admissions;
 use super::counters::LoopCounters;
 use super::event_loop::{EventLoop, Order};
 use super::service::Service;
+use crate::tls::Acceptor;
 
 /// By default each core has this for buffers, as far as an eighth of the memory goes.
 const BUFFER_BYTES_PER_CORE: usize = 256 << 20;
@@ -41,6 +42,7 @@ impl Default for Settings {
 pub(crate) struct Loops<S: Service> {
     orders: Vec<mpsc::UnboundedSender<Order<S>>>,
     pub admissions: Admissions,
+    pub tls: Acceptor,
 }
 
 impl<S: Service> Loops<S> {
@@ -60,7 +62,11 @@ pub struct Server<S: Service> {
 impl<S: Service> Server<S> {
     pub fn start(service: Arc<S>, settings: Settings) -> io::Result<Self> {
         let (budget, count) = (Budget::new(settings.buffer_bytes), settings.loops.get());
-        let mut loops = Loops { orders: Vec::new(), admissions: Admissions::new(count) };
+        let mut loops = Loops {
+            orders: Vec::new(),
+            admissions: Admissions::new(count),
+            tls: Acceptor::default(),
+        };
         let mut threads = Vec::new();
         for index in 0..count {
             let runtime = tokio::runtime::Builder::new_current_thread()
@@ -103,6 +109,11 @@ impl<S: Service> Server<S> {
 
     pub fn counters(&self) -> &[Arc<LoopCounters>] {
         &self.loops.admissions.counters
+    }
+
+    /// What every TCP port offers to clients that ask for TLS.
+    pub fn tls(&self) -> &Acceptor {
+        &self.loops.tls
     }
 
     pub fn budget(&self) -> &Arc<Budget> {

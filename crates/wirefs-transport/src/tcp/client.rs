@@ -15,7 +15,7 @@ use wirefs_sys::buffer::Pool;
 
 use super::inbox::{Event, Inbox, Target};
 use super::outbox::{Outbox, Outgoing, Part};
-use super::{TURNS_PER_POLL, poll_receive, tune, yield_now};
+use super::{Stream, TURNS_PER_POLL, tune, yield_now};
 use crate::client::{Data, Submission, Submissions, malformed_reply};
 
 /// Calls sent and not yet answered; further ones wait in the queue of submissions.
@@ -25,8 +25,15 @@ const UNACKNOWLEDGED_LIMIT: Duration = Duration::from_secs(120);
 /// The source ports that a `secure` export asks for, as Linux's own client picks them.
 const RESERVED_PORTS: std::ops::RangeInclusive<u16> = 665..=1023;
 
-/// Connects from a reserved port if this process may, and from any port if not.
 pub(crate) async fn connect(server: SocketAddr) -> io::Result<TcpStream> {
+    let socket = connect_from_best_port(server).await?;
+    tune(&socket)?;
+    SockRef::from(&socket).set_tcp_user_timeout(Some(UNACKNOWLEDGED_LIMIT))?;
+    Ok(socket)
+}
+
+/// From a reserved port if this process may, and from any port if not.
+async fn connect_from_best_port(server: SocketAddr) -> io::Result<TcpStream> {
     let (new_socket, any): (fn() -> _, std::net::IpAddr) = match server {
         SocketAddr::V4(_) => (TcpSocket::new_v4, std::net::Ipv4Addr::UNSPECIFIED.into()),
         SocketAddr::V6(_) => (TcpSocket::new_v6, std::net::Ipv6Addr::UNSPECIFIED.into()),
@@ -64,7 +71,7 @@ impl Outgoing for Call {
 }
 
 struct Driver {
-    stream: TcpStream,
+    stream: Stream,
     submissions: Submissions,
     inbox: Inbox,
     outbox: Outbox<Call>,
@@ -74,9 +81,7 @@ struct Driver {
 }
 
 /// Runs until the connection fails or its last handle is dropped, and then fails every call.
-pub(crate) async fn drive(stream: TcpStream, submissions: Submissions, pool: Pool) {
-    let tuned = tune(&stream)
-        .and_then(|()| SockRef::from(&stream).set_tcp_user_timeout(Some(UNACKNOWLEDGED_LIMIT)));
+pub(crate) async fn drive(stream: Stream, submissions: Submissions, pool: Pool) {
     let (inbox, outbox) = (Inbox::new(pool), Outbox::new());
     let mut driver = Driver {
         stream,
@@ -86,10 +91,7 @@ pub(crate) async fn drive(stream: TcpStream, submissions: Submissions, pool: Poo
         outstanding: FxHashMap::default(),
         warmest: None,
     };
-    let Err(mut cause) = match tuned {
-        Ok(()) => std::future::poll_fn(|cx| driver.poll(cx)).await,
-        Err(error) => Err(error),
-    };
+    let Err(mut cause) = std::future::poll_fn(|cx| driver.poll(cx)).await;
     if cause.kind() == io::ErrorKind::UnexpectedEof {
         cause = io::Error::new(io::ErrorKind::ConnectionReset, "the server closed the connection");
     }
@@ -102,7 +104,7 @@ impl Driver {
         for _ in 0..TURNS_PER_POLL {
             self.take_submissions(cx)?;
             let _ = self.outbox.poll_flush(&self.stream, cx, drop)?;
-            ready!(poll_receive(&self.stream, cx, &mut self.inbox))?;
+            ready!(self.stream.poll_receive(cx, &mut self.inbox))?;
             // Callers run now, so that the server gets their next calls while we read on.
             if self.deliver_replies()? {
                 break;

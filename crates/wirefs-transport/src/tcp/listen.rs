@@ -58,8 +58,9 @@ async fn accept<S: Service>(
         else {
             continue;
         };
+        let tls = loops.tls.clone();
         loops.run_on(index, move |event_loop| {
-            let served = super::server::serve(stream, event_loop, admission);
+            let served = super::server::serve(stream, event_loop.clone(), admission, tls);
             spawn_local(async move {
                 if let Err(error) = served.await {
                     tracing::debug!("closed the connection from {address}: {error}");

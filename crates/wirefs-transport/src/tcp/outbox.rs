@@ -4,12 +4,10 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 
-use rustix::net::{SendAncillaryBuffer, SendFlags};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 use wirefs_proto::xdr::padding;
 
-use super::LAST_FRAGMENT;
+use super::{LAST_FRAGMENT, Stream};
 use crate::server::Pipe;
 
 const SLICES_PER_SEND: usize = 128;
@@ -90,13 +88,13 @@ impl<M: Outgoing> Outbox<M> {
     /// Sends until nothing is queued, handing each message that has gone to `sent`.
     pub fn poll_flush(
         &mut self,
-        stream: &TcpStream,
+        stream: &Stream,
         cx: &mut Context<'_>,
         mut sent: impl FnMut(M),
     ) -> Poll<io::Result<()>> {
         while !self.records.is_empty() {
-            ready!(stream.poll_write_ready(cx))?;
-            match stream.try_io(Interest::WRITABLE, || self.send_once(stream, &mut sent)) {
+            ready!(stream.socket.poll_write_ready(cx))?;
+            match stream.socket.try_io(Interest::WRITABLE, || self.send_once(stream, &mut sent)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 outcome => outcome?,
             }
@@ -105,7 +103,7 @@ impl<M: Outgoing> Outbox<M> {
     }
 
     /// Sends what one system call takes, whether or not the socket is known to have room.
-    pub fn send_once(&mut self, stream: &TcpStream, mut sent: impl FnMut(M)) -> io::Result<()> {
+    pub fn send_once(&mut self, stream: &Stream, mut sent: impl FnMut(M)) -> io::Result<()> {
         self.sent_bytes += self.send(stream)?;
         while self.records.front().is_some_and(|record| record.length <= self.sent_bytes)
             && let Some(record) = self.records.pop_front()
@@ -118,9 +116,9 @@ impl<M: Outgoing> Outbox<M> {
     }
 
     /// Makes one system call: for the next pages of a file, or for all the bytes before them.
-    fn send(&self, stream: &TcpStream) -> io::Result<usize> {
+    fn send(&self, stream: &Stream) -> io::Result<usize> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
-        let (mut count, mut skip, mut flags) = (0, self.sent_bytes, SendFlags::NOSIGNAL);
+        let (mut count, mut skip, mut has_more) = (0, self.sent_bytes, false);
         'records: for record in &self.records {
             for part in &record.parts() {
                 match *part {
@@ -130,16 +128,15 @@ impl<M: Outgoing> Outbox<M> {
                         count += 1;
                     }
                     Part::Pages(pipe) if count == 0 => {
-                        return Ok(pipe.send(stream, self.records.len() > 1)?);
+                        return Ok(pipe.send(&stream.socket, self.records.len() > 1)?);
                     }
                     _ => {
-                        flags |= SendFlags::MORE;
+                        has_more = true;
                         break 'records;
                     }
                 }
             }
         }
-        let mut no_control = SendAncillaryBuffer::default();
-        Ok(rustix::net::sendmsg(stream, &slices[..count], &mut no_control, flags)?)
+        stream.send(&slices[..count], has_more)
     }
 }

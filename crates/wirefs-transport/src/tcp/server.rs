@@ -15,10 +15,11 @@ use wirefs_sys::sync::LocalMutex;
 
 use super::inbox::{Event, Inbox, Target};
 use super::outbox::{Outbox, Outgoing, Part};
-use super::{TURNS_PER_POLL, poll_receive, tune, yield_now};
+use super::{Stream, TURNS_PER_POLL, tune, yield_now};
 use crate::server::{
     Admission, Dispatcher, EventLoop, Message, Outlet, Payload, Reply, Sent, Served, Service,
 };
+use crate::tls::Acceptor;
 
 /// Calls that may be suspended at once, when they have stalled or wait for signals.
 const SUSPENDED_CALLS_LIMIT: usize = 1024;
@@ -49,7 +50,7 @@ impl Outgoing for Reply {
 
 /// What the connection's task shares with the workers.
 struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     outbox: LocalMutex<Outbox<Reply>>,
 }
 
@@ -87,36 +88,39 @@ struct Connection<S: Service> {
     waiting_since: Option<Instant>,
 }
 
-pub(super) fn serve<S: Service>(
-    stream: std::net::TcpStream,
-    event_loop: &Rc<EventLoop<S>>,
-    admission: Admission,
-) -> impl Future<Output = io::Result<()>> + use<S> {
-    let dispatcher = Dispatcher::new(event_loop, admission, SUSPENDED_CALLS_LIMIT);
+pub(super) async fn serve<S: Service>(
+    socket: std::net::TcpStream,
+    event_loop: Rc<EventLoop<S>>,
+    mut admission: Admission,
+    tls: Acceptor,
+) -> io::Result<()> {
+    let (socket, client) = (TcpStream::from_std(socket)?, admission.peer.address);
+    tune(&socket)?;
     // Staging buffers are bounded by the connections, and stay out of the client's share.
-    let inbox = Inbox::new(event_loop.buffers.pool.clone());
-    async move {
-        let stream = TcpStream::from_std(stream)?;
-        tune(&stream)?;
-        let socket = Arc::new(Socket { stream, outbox: LocalMutex::new(Outbox::new()) });
-        dispatcher.set_outlet(Arc::<Socket>::downgrade(&socket));
-        let mut connection = Connection {
-            socket,
-            pool: dispatcher.pool().clone(),
-            dispatcher,
-            inbox,
-            ready: Vec::new(),
-            unsent_bytes: 0,
-            timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
-            waiting_since: None,
-        };
-        std::future::poll_fn(|cx| {
-            let polled = connection.poll(cx);
-            connection.inbox.rest();
-            polled
-        })
-        .await
-    }
+    let staging = &event_loop.buffers.pool;
+    let mut inbox = Inbox::new(staging.clone());
+    let stream;
+    (stream, admission.peer.security) =
+        Stream::accept(socket, client, &tls, &mut inbox, staging).await?;
+    let dispatcher = Dispatcher::new(&event_loop, admission, SUSPENDED_CALLS_LIMIT);
+    let socket = Arc::new(Socket { stream, outbox: LocalMutex::new(Outbox::new()) });
+    dispatcher.set_outlet(Arc::<Socket>::downgrade(&socket));
+    let mut connection = Connection {
+        socket,
+        pool: dispatcher.pool().clone(),
+        dispatcher,
+        inbox,
+        ready: Vec::new(),
+        unsent_bytes: 0,
+        timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
+        waiting_since: None,
+    };
+    std::future::poll_fn(|cx| {
+        let polled = connection.poll(cx);
+        connection.inbox.rest();
+        polled
+    })
+    .await
 }
 
 impl<S: Service> Connection<S> {
@@ -141,7 +145,7 @@ impl<S: Service> Connection<S> {
                     self.end_wait();
                     return Poll::Pending;
                 }
-                Pause::NeedBytes => match poll_receive(&self.socket.stream, cx, &mut self.inbox)? {
+                Pause::NeedBytes => match self.socket.stream.poll_receive(cx, &mut self.inbox)? {
                     Poll::Ready(()) => self.end_wait(),
                     Poll::Pending if self.inbox.holds_bytes() => return self.poll_stall(cx),
                     Poll::Pending => return Poll::Pending,

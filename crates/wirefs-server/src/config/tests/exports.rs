@@ -122,24 +122,31 @@ fn any_line_ending_reads_like_a_clean_file() {
 
 #[test]
 fn what_cannot_be_enforced_refuses_only_its_own_entry() {
-    for words in ["sec=krb5p", "xprtsec=tls", "refer=/x@n9", "sec=krb5,rw"] {
+    for words in ["sec=none", "refer=/x@n9", "sec=none,rw"] {
         let list = read(format!("/x/a n1({words}) n2(rw)"));
         assert_eq!(summary(&list), ["/x/a n2 rw"]);
         expect_problems(&list.problems, &[(Error, "not served to n1: wirefs cannot enforce")]);
     }
-    assert!(summary(&read("/x/a -sec=krb5 n1(rw)")).is_empty());
+    assert!(summary(&read("/x/a -sec=none n1(rw)")).is_empty());
 }
 
 #[test]
-fn auth_sys_gets_only_the_words_that_apply_to_it() {
+fn each_flavour_gets_only_the_words_that_apply_to_it() {
     for (words, expected) in [
-        ("sec=sys,ro,sec=krb5,rw,no_root_squash", "/x/a n1"),
-        ("sec=krb5,rw,sec=sys,ro", "/x/a n1"),
-        ("rw,sec=krb5:sys", "/x/a n1 rw"),
-        ("sec=sys,rw", "/x/a n1 rw"),
+        (
+            "sec=sys,ro,sec=krb5,rw,no_root_squash",
+            "sec=sys,ro,root_squash,sec=krb5,rw,no_root_squash",
+        ),
+        ("sec=krb5,rw,sec=sys,ro", "sec=krb5,rw,root_squash,sec=sys,ro,root_squash"),
+        ("rw,sec=krb5p:KRB5i:sys", "sec=krb5p:krb5i:sys,rw,root_squash"),
+        ("sec=sys,rw,xprtsec=mtls:tls", "sec=sys,rw,root_squash,xprtsec=mtls:tls"),
     ] {
-        assert_eq!(summary(&read(format!("/x/a n1({words})"))), [expected], "{words}");
+        let listing = read(format!("/x/a n1({words})")).to_string();
+        let brief = listing.replace(",secure", "").replace(",no_all_squash", "");
+        assert!(brief.ends_with(&format!("no_subtree_check,{expected})\n")), "{brief}");
+        assert_eq!(read(&listing).to_string(), listing);
     }
+    assert!("xprtsec=ssl".parse::<Options>().unwrap_err().contains("none, tls or mtls"));
 }
 
 #[test]
@@ -278,7 +285,7 @@ fn a_named_folder_goes_to_loopback_or_else_only_where_allowed() {
     let rights = "async".parse::<Options>().unwrap().rights();
     assert!(rights.writable && rights.root_squash);
     assert_eq!(rights.secure, rustix::process::geteuid().is_root());
-    assert!("sec=krb5".parse::<Options>().unwrap_err().contains("cannot enforce"));
+    assert!("sec=none".parse::<Options>().unwrap_err().contains("cannot enforce"));
 }
 
 proptest! {

@@ -1,7 +1,7 @@
 //! Setting, saving and reading the current file handle (RFC 8881 §18.8, §18.13 to §18.29, §18.45).
 
+use wirefs_proto::gss::Flavor;
 use wirefs_proto::nfs4::{SecinfoStyle, Status};
-use wirefs_proto::rpc::AUTH_SYS;
 
 use crate::nfs4::compound::Compound;
 use crate::nfs4::namespace::Node;
@@ -58,22 +58,28 @@ pub(super) fn restore_handle(c: &mut Compound<'_, '_>) -> Result {
 }
 
 pub(super) fn secinfo(c: &mut Compound<'_, '_>, name: &[u8]) -> Result {
-    c.caller.lookup(c.node()?, name)?;
-    put_flavors(c);
-    Ok(())
+    let found = c.caller.lookup(c.node()?, name)?;
+    put_flavors(c, found)
 }
 
 pub(super) fn secinfo_no_name(c: &mut Compound<'_, '_>, style: SecinfoStyle) -> Result {
-    let node = c.node()?;
-    if style == SecinfoStyle::Parent {
-        c.caller.parent(node)?;
-    }
-    put_flavors(c);
-    Ok(())
+    let node = match style {
+        SecinfoStyle::Parent => c.caller.parent(c.node()?)?,
+        _ => c.node()?,
+    };
+    put_flavors(c, node)
 }
 
 /// Asking for them uses the current handle up (§2.6.3.1.1.8).
-fn put_flavors(c: &mut Compound<'_, '_>) {
-    c.reply.encoder().u32(1).u32(AUTH_SYS);
+fn put_flavors(c: &mut Compound<'_, '_>, node: Node) -> Result {
+    let flavors = match node {
+        Node::Real(file) => c.caller.request.flavors_of(file.export())?,
+        Node::Pseudo(_) if c.caller.table().takes_kerberos() => &Flavor::ALL,
+        Node::Pseudo(_) => &[Flavor::Sys][..],
+    };
+    let mut encoder = c.reply.encoder();
+    encoder.u32(flavors.len() as u32);
+    flavors.iter().for_each(|flavor| _ = encoder.put(flavor));
     c.progress.current = None;
+    Ok(())
 }

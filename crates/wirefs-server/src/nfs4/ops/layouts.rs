@@ -13,6 +13,7 @@ use wirefs_store::{Handle, Sharing};
 use wirefs_sys::buffer::MAX_PAYLOAD_BYTES;
 
 use super::stateids::{resolve, state_on};
+use crate::access::Protection;
 use crate::cluster::{Rail, Striping, View};
 use crate::file_state::DelegationKind;
 use crate::nfs4::compound::{Compound, regular};
@@ -188,7 +189,12 @@ pub(super) fn device_info(c: &mut Compound<'_, '_>, args: &DeviceInfoArgs) -> Re
     let servers =
         striping.servers.iter().filter(|(id, _)| device.member.is_none_or(|it| it == *id));
     let client = c.caller.request.peer.address.ip().to_canonical();
-    let servers: Vec<_> = servers.map(|(_, rails)| rails_for(client, rails)).collect();
+    // Linux would use RDMA in the clear, and make its Kerberos context at the leader's port.
+    let takes_rdma = c.caller.request.protection == Protection::default();
+    let usable = |rails: &[Rail]| -> Vec<_> {
+        rails.iter().copied().filter(|rail| takes_rdma || !rail.is_rdma).collect()
+    };
+    let servers: Vec<_> = servers.map(|(_, rails)| rails_for(client, &usable(rails))).collect();
     if servers.is_empty() || servers.iter().any(Vec::is_empty) {
         return fail(Status::NoEnt);
     }

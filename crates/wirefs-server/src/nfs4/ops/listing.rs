@@ -7,6 +7,7 @@ use wirefs_store::{Entry, Found, Handle, Kind};
 use wirefs_transport::server::{Reply, Signal};
 
 use super::conflicts::await_attributes;
+use crate::access::Owners;
 use crate::file_state::Intent;
 use crate::nfs4::attributes::{self, Facts, Volume};
 use crate::nfs4::caller::Caller;
@@ -28,6 +29,7 @@ const IN_ENTRY: Bitmap =
 struct Page<'a> {
     reply: &'a mut Reply,
     nfs4: &'a Nfs4,
+    owners: Owners<'a>,
     minor_version: u32,
     wanted: Bitmap,
     /// The position in the reply that no entry may pass.
@@ -54,6 +56,7 @@ impl Page<'_> {
     }
 
     fn add_facts(&mut self, cookie: u64, name: &[u8], facts: Result<Facts>) -> Result<bool> {
+        let facts = facts.and_then(|facts| facts.with_owner_names(self.wanted, self.owners));
         if let Ok(Facts { file, .. }) = &facts
             && file.kind == Kind::Regular
             && self.wanted.intersects(attributes::KEPT_BY_HOLDER)
@@ -169,6 +172,7 @@ impl Page<'_> {
             file: attributes,
             volume,
             is_root: false,
+            owner_names: Default::default(),
         });
         self.add_facts(entry.cookie, entry.name, facts)
     }
@@ -187,8 +191,18 @@ pub(super) fn readdir(c: &mut Compound<'_, '_>, args: &ReaddirArgs) -> Result {
     let end = c.reply.head().len() + bytes - TRAILER_BYTES;
     c.put(&VERIFIER);
     let (client, now, reply, nfs4) = (c.client()?.id, c.now(), &mut *c.reply, &**c.nfs4);
-    let mut page =
-        Page { reply, nfs4, minor_version, wanted, end, entries: 0, client, now, recalled: None };
+    let mut page = Page {
+        reply,
+        nfs4,
+        owners: c.caller.owners(),
+        minor_version,
+        wanted,
+        end,
+        entries: 0,
+        client,
+        now,
+        recalled: None,
+    };
     let eof = match node {
         Node::Pseudo(folder) => page.fill_pseudo(folder, args.cookie, &mut c.caller)?,
         Node::Real(folder) => page.fill(&folder, args.cookie, &mut c.caller)?,

@@ -22,7 +22,7 @@ fn facts_of(c: &mut Compound<'_, '_>, node: Node, wanted: Bitmap) -> Result<Fact
     if wanted.intersects(attributes::KEPT_BY_HOLDER) {
         ask_holder(c, &mut facts.file)?;
     }
-    Ok(facts)
+    facts.with_owner_names(wanted, c.caller.owners())
 }
 
 #[inline]
@@ -53,7 +53,7 @@ pub(super) fn verify(c: &mut Compound<'_, '_>, fattr: &Fattr<'_>, expect_same: b
 
 pub(super) fn setattr(c: &mut Compound<'_, '_>, args: &SetattrArgs<'_>) -> Result {
     let file = c.target()?;
-    let new = attributes::to_set(&args.attributes, c.header.minor_version)?;
+    let new = attributes::to_set(&args.attributes, c.header.minor_version, c.caller.owners())?;
     if args.attributes.mask.has(attr::MODE_UMASK) {
         return fail(Status::Inval);
     }

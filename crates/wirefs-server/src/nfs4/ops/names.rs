@@ -13,7 +13,7 @@ use crate::nfs4::stop::{Result, fail};
 
 pub(super) fn create(c: &mut Compound<'_, '_>, args: &CreateArgs<'_>) -> Result {
     let folder = c.target()?;
-    let mut new = attributes::to_set(&args.attributes, c.header.minor_version)?;
+    let mut new = attributes::to_set(&args.attributes, c.header.minor_version, c.caller.owners())?;
     let mut ignored = Bitmap::of(&[attr::SIZE]);
     new.size = None;
     let what = match args.object {

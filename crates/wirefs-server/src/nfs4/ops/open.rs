@@ -173,7 +173,7 @@ fn create_file(c: &mut Compound<'_, '_>, name: &[u8], how: &CreateHow<'_>) -> Re
             (CreateMode::Exclusive(verifier), attributes)
         }
     };
-    let mut new = attributes::to_set(&fattr, c.header.minor_version)?;
+    let mut new = attributes::to_set(&fattr, c.header.minor_version, c.caller.owners())?;
     let exclusive = matches!(mode, CreateMode::Exclusive(_));
     if exclusive && !fattr.mask.without(attributes::EXCLUSIVE_CREATE).is_empty() {
         return fail(Status::Inval);

@@ -36,7 +36,8 @@ pub(super) fn sequence(c: &mut Compound<'_, '_>, args: &SequenceArgs) -> Result 
     running.check_size(c.reply.wire_bytes() + c.next_head_bytes())?;
 
     let mut slot = running.session.slot(slot).ok_or(Status::BadSlot)?;
-    let request = Fingerprint { uid: c.caller.uid(), operations, cache_this };
+    let protection = (c.caller.request.protection.flavor, c.call.peer.security);
+    let request = Fingerprint { uid: c.caller.uid(), protection, operations, cache_this };
     c.progress.sequencing = match slot.begin(sequence_id, request, c.now())? {
         Arrival::New => {
             drop(slot);

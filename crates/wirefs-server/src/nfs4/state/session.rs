@@ -9,8 +9,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, MutexGuard};
 use std::time::Instant;
 
+use wirefs_proto::gss::Flavor;
 use wirefs_proto::nfs4::{Channel, SessionId, Status};
 use wirefs_sys::sync::LocalMutex;
+use wirefs_transport::TransportSecurity;
 use wirefs_transport::server::Placement;
 
 use super::client::Client;
@@ -59,6 +61,8 @@ impl Session {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
     pub uid: Option<u32>,
+    /// A reply that was protected must not be given again in the clear.
+    pub protection: (Flavor, TransportSecurity),
     pub operations: u32,
     pub cache_this: bool,
 }
@@ -120,7 +124,12 @@ impl Slot {
 mod tests {
     use super::*;
 
-    const REQUEST: Fingerprint = Fingerprint { uid: Some(7), operations: 3, cache_this: true };
+    const REQUEST: Fingerprint = Fingerprint {
+        uid: Some(7),
+        protection: (Flavor::Sys, TransportSecurity::None),
+        operations: 3,
+        cache_this: true,
+    };
 
     #[test]
     fn only_the_next_number_is_new() {

@@ -126,6 +126,7 @@ impl Site {
         let peer = transport::Peer {
             address,
             transport: Transport::Rdma,
+            security: Default::default(),
             local_port: 2049,
             connection: host.into(),
         };
@@ -156,6 +157,8 @@ impl Site {
             header: &header,
             arguments,
             peer,
+            claim: crate::access::Claim::of(&header.credential),
+            protection: Default::default(),
             patience,
             may_suspend: true,
             export: 0,

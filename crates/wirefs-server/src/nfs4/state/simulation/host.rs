@@ -119,7 +119,12 @@ impl Host {
     pub fn renew(&mut self, now: Instant) -> bool {
         self.client().change_standing(Standing::Absent, Standing::Present);
         (self.sequence_id, self.renewed) = (self.sequence_id + 1, now);
-        let request = Fingerprint { uid: None, operations: 1, cache_this: false };
+        let request = Fingerprint {
+            uid: None,
+            protection: Default::default(),
+            operations: 1,
+            cache_this: false,
+        };
         let mut slot = self.session.slot(0).unwrap();
         slot.begin(self.sequence_id, request, now).unwrap();
         slot.end(now);
