@@ -161,7 +161,11 @@ impl QueuePair {
 
     /// Takes the completion of what [`revoke`](Self::revoke) staged.
     pub(super) fn finish_revoking(loans: &mut [Option<Lending>], work: &Work) -> Option<Window> {
-        loans.get_mut(work.remote.address as usize)?.as_mut()?.window.take()
+        let window = loans.get_mut(work.remote.address as usize)?.as_mut()?.window.take()?;
+        // The next bind names the window by this field, which no provider keeps up for type 2.
+        // SAFETY: the structure is alive, and no request that reads it is left to post.
+        unsafe { (*window.handle.get()).rkey = window.key };
+        Some(window)
     }
 
     /// The memory, which the peer can no longer reach, unless the domain trusts it.

@@ -144,6 +144,7 @@ pub(super) fn new_context(profile: Profile) -> usize {
                     remote_address: it.remote_addr,
                     remote_key: it.rkey,
                     invalidated_key: it.invalidate_rkey,
+                    window: it.window.as_ref().map_or(0, |window| window.rkey),
                     binding: (it.window_key, it.window_address, it.window_length, it.window_flags),
                 },
             )

@@ -133,6 +133,8 @@ pub struct Pair {
 pub struct Fabric {
     pub devices: Vec<Device>,
     pub areas: HashMap<u32, Area>,
+    /// The latest key of each window that has been bound, by its index.
+    pub window_keys: HashMap<u32, u32>,
     pub event_channels: HashMap<usize, Channel<Event>>,
     pub completion_channels: HashMap<usize, Channel<()>>,
     pub endpoints: HashMap<usize, Endpoint>,

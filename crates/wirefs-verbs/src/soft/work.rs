@@ -7,6 +7,7 @@ use super::fabric::{Area, Fabric};
 use crate::ffi::{self, ibv_sge};
 
 const VENDOR_CODE: u32 = 0x81;
+const IBV_WC_MW_BIND_ERR: c_uint = 6;
 const IBV_WC_LOC_PROT_ERR: c_uint = 4;
 
 #[derive(Clone, Copy)]
@@ -18,7 +19,9 @@ pub struct Work {
     pub remote_address: u64,
     pub remote_key: u32,
     pub invalidated_key: u32,
-    /// The key, range and flags of a window to bind.
+    /// The key by which a bind names its window.
+    pub window: u32,
+    /// Its new key, range and flags.
     pub binding: (u32, u64, u64, c_uint),
 }
 
@@ -109,6 +112,9 @@ impl Fabric {
             _ if pair.is_broken => ffi::IBV_WC_WR_FLUSH_ERR,
             (ffi::IBV_WR_BIND_MW, _) => {
                 let (key, start, bytes, flags) = work.binding;
+                if self.window_keys.insert(key >> 8, key).is_some_and(|last| last != work.window) {
+                    return Some(IBV_WC_MW_BIND_ERR);
+                }
                 let area =
                     Area { device, domain, range: start..start + bytes, flags, pair: Some(id) };
                 self.areas.insert(key, area);
