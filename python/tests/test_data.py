@@ -1,6 +1,7 @@
 """Reading and writing: whole files, ranges, buffers and file objects."""
 
 import asyncio
+import ctypes
 import io
 import os
 import random
@@ -58,6 +59,9 @@ def test_arrays_are_filled_in_place(site: Site) -> None:
     assert site.fs.read_into(site / "array", longer, offset=8) == array.nbytes - 8
     assert (back == array).all() and (longer[:-11] == array.flat[1:]).all()
     assert (longer[-11:] == -1).all()
+
+    site.fs.read_into(site / "array", first := (ctypes.c_double * 3)())
+    assert list(first) == [0, 1, 2]
 
     rows = np.zeros((3, 1000))
     site.fs.read_ranges_into([(site / "array", n * 800_000, rows[n]) for n in range(3)])

@@ -127,3 +127,8 @@ def test_a_write_that_fails_behind_is_raised_by_close(server: Server) -> None:
     server.kill()
     with pytest.raises(TimeoutError):
         file.close()
+
+
+def test_a_new_interpreter_is_ready_for_pandas_and_has_imported_nothing_large() -> None:
+    program = "import sys; print('_wirefs_pandas' in sys.modules, 'fsspec' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"True False\n"
