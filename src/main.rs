@@ -26,7 +26,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     wirefs_sys::signals::survive_file_size_limit();
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(commands::with_two_dashes(std::env::args_os()));
     log::start(cli.verbose);
     let outcome = cli.command.run();
     log::flush();

@@ -133,7 +133,10 @@ fn kb_base_governs_its_own_section_but_not_what_was_inherited() {
 fn a_bad_job_file_names_every_problem_and_runs_nothing() {
     let place = Place::new();
     for (text, problems) in [
-        ("[a]\nverify=md5\nbs=${ABSENT}", &[":2: verify=md5", ":3: bs=: ${ABSENT} is not set"][..]),
+        (
+            "[a]\nzonemode=zbd\nbs=${ABSENT}",
+            &[":2: zonemode=zbd", ":3: bs=: ${ABSENT} is not set"][..],
+        ),
         ("size=4k", &[":1: this comes before the first [section]"]),
         ("[a\n", &[":1: a section starts"]),
         ("[global]\nsize=4k", &["no section is a job"]),
@@ -149,7 +152,7 @@ fn a_bad_job_file_names_every_problem_and_runs_nothing() {
         }
     }
     assert!(place.left_in_data().is_empty());
-    let lenient = place.run_file("[a]\nverify=md5\nsize=1M", "--lenient --size=8k");
+    let lenient = place.run_file("[a]\nzonemode=zbd\nsize=1M", "--lenient --size=8k");
     assert_eq!(summary(&lenient), ["a 0 2 0 8192"]);
 }
 
@@ -175,7 +178,7 @@ fn a_fio_command_line_runs_as_it_stands() {
 fn wrong_usage_exits_with_2() {
     let place = Place::new();
     for arguments in
-        ["", "data --bs=big", "data --iodepth=0", "data --verify=md5", "data --rw=trim"]
+        ["", "data --bs=big", "data --iodepth=0", "data --zonemode=zbd", "data --rw=trim"]
     {
         assert_eq!(place.run(arguments).status.code(), Some(2), "{arguments}");
     }
@@ -245,4 +248,65 @@ fn a_url_takes_every_kind_of_run_and_keeps_only_what_was_there() {
     assert_eq!(place.run(&format!("{folder}/missing")).status.code(), Some(1));
     assert_eq!(fs::read(theirs).unwrap(), b"theirs");
     assert_eq!(fs::read_dir(&served.export).unwrap().count(), 1);
+}
+
+#[test]
+fn files_and_block_sizes_vary_and_every_engine_verifies_them() {
+    let (place, served) = (Place::new(), Served::start("rw"));
+    let url = format!("nfs://127.0.0.1:{}{}", served.port, served.export.display());
+    for (target, folder) in [
+        ("data --ioengine=psync", place.0.path().join("data")),
+        ("data --ioengine=io_uring --iodepth=4", place.0.path().join("data")),
+        (&*format!("{url} --iodepth=4"), served.export.clone()),
+    ] {
+        let run = |job: &str| place.run(&format!("{target} --json --verify=crc32c --name=v {job}"));
+        let job = |job: &str| json(&run(job))["jobs"][0].clone();
+        let written = job("--rw=write --nrfiles=3 --size=9M --bsrange=512k-2M --unlink=0");
+        assert_eq!([&written["write"]["io_bytes"], &written["verified_bytes"]], [9 << 20; 2]);
+        let lens = (0..3).map(|n| fs::metadata(folder.join(format!("v.0.{n}"))).unwrap().len());
+        assert!(lens.eq([3 << 20; 3]));
+
+        let read = "--rw=randread --filename=v.0.1:v.0.2 --bssplit=4k/25:64k/";
+        let mixed = job(read)["read"].clone();
+        let mean = mixed["io_bytes"].as_u64().unwrap() / mixed["total_ios"].as_u64().unwrap();
+        assert!((40_000..60_000).contains(&mean), "{mean}");
+        let mut bytes = fs::read(folder.join("v.0.2")).unwrap();
+        bytes[1_234_567] ^= 1;
+        fs::write(folder.join("v.0.2"), bytes).unwrap();
+        let failed = run("--filename=v.0.1:v.0.2 --bs=1536k");
+        assert_eq!(failed.status.code(), Some(1));
+        assert!(messages(&failed).contains("byte 1234567 is not"), "{}", messages(&failed));
+        (0..3).for_each(|n| fs::remove_file(folder.join(format!("v.0.{n}"))).unwrap());
+
+        let random = job("--rw=randrw --size=256k --bs=8k,4k --norandommap --nrfiles=2");
+        assert_eq!(random["verified_bytes"], random["write"]["io_bytes"]);
+    }
+}
+
+#[test]
+fn a_vendors_command_line_runs_here_and_keeps_its_output() {
+    let place = Place::new();
+    let output =
+        place.run("-name=a -size=64k -rw=write --verify=0 -output=log -output-format=json");
+    assert!(output.status.success() && output.stdout.is_empty(), "{}", messages(&output));
+    let log: Value =
+        serde_json::from_slice(&fs::read(place.0.path().join("log")).unwrap()).unwrap();
+    assert_eq!(log["jobs"][0]["write"]["total_ios"], 16);
+}
+
+#[test]
+fn jobs_wait_for_each_other_and_streams_take_folders_in_turn() {
+    let place = Place::new();
+    ["x", "y"]
+        .iter()
+        .for_each(|name| fs::create_dir(place.0.path().join("data").join(name)).unwrap());
+    let text = "[global]\nsize=8k\n[make]\ndirectory=x:y\nnumjobs=2\ncreate_only=1\nfilename_format=f$jobnum\n\
+                [a]\nrw=write\nfilename=x/f0\nverify=md5\nthinktime=100ms\n\
+                [b]\nfilename=x/f0\nverify=md5\nwait_for=a\n[never]\nflow=1";
+    let output = place.run_file(text, "--section=make --section a --section=b");
+    assert_eq!(summary(&output)[2..], ["a 0 0 2 8192", "b 0 2 0 8192"]);
+    assert_eq!(fs::metadata(place.0.path().join("data/y/f1")).unwrap().len(), 8192);
+    assert!(
+        messages(&place.run("data --size=8k --rate=16k --rate_min=1M")).contains("below rate_min")
+    );
 }

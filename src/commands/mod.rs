@@ -7,6 +7,8 @@ mod service;
 
 use std::process::ExitCode;
 
+pub use measure::with_two_dashes;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(flatten)]

@@ -11,12 +11,10 @@ use crate::folder::{self, Assignment, Purpose, Task};
 use crate::outcome::Outcome;
 use crate::phase;
 use crate::scratch::{Scratch, Site};
-use crate::stream::Control;
+use crate::stream::{Control, Finished};
 use crate::target::Target;
 use crate::workload::{Durability, Pattern, Workload};
 
-/// The size of a new file when the workload gives none.
-const DEFAULT_SIZE_BYTES: u64 = 256 << 20;
 const LAYOUT_BLOCK_BYTES: u64 = 1 << 20;
 /// Enough to fill a link. Local files are filled through the page cache, which needs no depth.
 const REMOTE_LAYOUT_DEPTH: u32 = 16;
@@ -81,20 +79,36 @@ impl Bench {
         self.check_cancelled()?;
         workloads.iter().try_for_each(Workload::validate)?;
         check_memory(workloads)?;
+        if workloads.iter().any(|workload| workload.file_count() > 1) {
+            allow_many_open_files();
+        }
         let (folder, target_file) = folder::open(target, Purpose::Housekeeping)?;
         let site = Site { target, folder: &*folder };
         let mut streams = Vec::new();
         for workload in workloads {
             for stream in 0..u64::from(workload.streams) {
                 let mut warnings = Vec::new();
-                let file =
-                    self.assign(&site, target_file.as_deref(), workload, stream, &mut warnings)?;
-                streams.push((workload, stream, file, warnings));
+                let file = |file| {
+                    self.assign(
+                        &site,
+                        target_file.as_deref(),
+                        workload,
+                        (stream, file),
+                        &mut warnings,
+                    )
+                };
+                let files = (0..workload.file_count()).map(file).collect::<Result<Vec<_>>>()?;
+                streams.push((workload, stream, files, warnings));
             }
         }
         let tasks: Vec<_> = streams
             .iter()
-            .map(|(workload, stream, file, _)| Task { workload, file, stream: *stream })
+            .map(|(workload, stream, files, _)| Task {
+                workload,
+                files,
+                stream: *stream,
+                reads_back: None,
+            })
             .collect();
         let outcomes = self.run_tasks(&site, &tasks)?;
         let mut outcomes =
@@ -109,15 +123,47 @@ impl Bench {
 
     fn run_tasks(&mut self, site: &Site, tasks: &[Task]) -> Result<Vec<Outcome>> {
         let result = phase::run(site.target, tasks, &self.control());
-        let mut writes: Vec<_> = tasks.iter().zip(result.iter().flatten()).collect();
-        writes.sort_by_key(|(_, finished)| finished.written.start);
-        for (task, finished) in writes {
-            self.scratch.wrote(site.folder, &task.file.name, &finished.written);
+        let result = result.and_then(|finished| self.read_back(site, tasks, finished));
+        let finished = tasks.iter().zip(result.iter().flatten());
+        let mut writes: Vec<_> = finished
+            .flat_map(|(task, finished)| task.files.iter().zip(&finished.written))
+            .collect();
+        writes.sort_by_key(|(_, written)| written.start);
+        for (file, written) in writes {
+            self.scratch.wrote(site.folder, &file.name, written);
         }
-        let mut writers = tasks.iter().filter(|task| task.workload.pattern.writes());
-        let trimmed = writers.try_for_each(|task| self.scratch.trim(site.folder, &task.file.name));
+        let writers = tasks.iter().filter(|task| task.workload.pattern.writes());
+        let trimmed = writers
+            .flat_map(|task| task.files)
+            .try_for_each(|file| self.scratch.trim(site.folder, &file.name));
         let outcomes = result?.into_iter().map(|finished| finished.outcome).collect();
         trimmed.map(|()| outcomes)
+    }
+
+    /// Checks what the tasks that verify have written, outside the measured time.
+    fn read_back(
+        &self,
+        site: &Site,
+        tasks: &[Task],
+        mut finished: Vec<Finished>,
+    ) -> Result<Vec<Finished>> {
+        let is_due = |load: &Workload| load.verifies && load.reads_back && load.pattern.writes();
+        let writers: Vec<_> =
+            tasks.iter().zip(&mut finished).filter(|(task, _)| is_due(task.workload)).collect();
+        let readers: Vec<_> = writers.iter().map(|(task, _)| task.workload.reader()).collect();
+        let checks: Vec<_> = (writers.iter().zip(&readers))
+            .map(|((task, done), workload)| Task {
+                workload,
+                reads_back: Some((task.workload, done.issued)),
+                ..**task
+            })
+            .collect();
+        for ((_, done), check) in
+            writers.into_iter().zip(phase::run(site.target, &checks, &self.control())?)
+        {
+            done.outcome.verified_bytes = check.outcome.read.bytes;
+        }
+        Ok(finished)
     }
 
     /// Finds or makes a stream's file, and fills whatever part of it the stream will read.
@@ -126,33 +172,40 @@ impl Bench {
         site: &Site,
         target_file: Option<&Path>,
         workload: &Workload,
-        stream: u64,
+        (stream, file): (u64, u64),
         warnings: &mut Vec<String>,
     ) -> Result<Assignment> {
         let start = workload.offset_bytes + workload.offset_step_bytes * stream;
-        let chosen = match (target_file, &workload.filename) {
-            (Some(_), Some(_)) => {
-                return Err(workload.invalid("the target is a file, so filename= cannot be used"));
+        let (name, size) =
+            (workload.file_name(stream, file), workload.given_file_bytes(stream, file));
+        let chosen = match target_file {
+            Some(_) if !workload.filenames.is_empty() || workload.files > 1 => {
+                return Err(workload
+                    .invalid("the target is a file, so filename= and nrfiles= cannot be used"));
             }
-            (Some(name), None) => self.scratch.named(site, name, workload)?,
-            (None, Some(name)) => {
-                self.scratch.named(site, &workload.directory.join(name), workload)?
+            Some(name) => self.scratch.named(site, name, workload)?,
+            None if !workload.may_create && site.folder.find(&name)?.is_none() => {
+                let name = site.folder.full_name(&name);
+                return Err(workload.invalid(format!(
+                    "{} is missing, and allow_file_create is 0",
+                    name.display()
+                )));
             }
-            (None, None) => {
-                let usual = workload.directory.join(format!("{}.{stream}.0", workload.name));
-                let needed = start + workload.size_bytes.unwrap_or(workload.block_bytes);
-                self.scratch.unnamed(site, &usual, workload, needed)?
-            }
+            None if workload.filenames.is_empty() => self.scratch.unnamed(
+                site,
+                &name,
+                workload,
+                start + size.unwrap_or(workload.block_bytes),
+            )?,
+            None => self.scratch.named(site, &name, workload)?,
         };
-        let size = match workload.size_bytes {
-            Some(size) => size,
-            None if chosen.is_scratch && chosen.bytes == 0 => DEFAULT_SIZE_BYTES,
-            None => chosen.bytes.saturating_sub(start),
-        };
+        let size = size.unwrap_or_else(|| workload.found_file_bytes(&chosen, start));
         workload.validate_size(size)?;
         let region = start..start + size;
         let mut file = Assignment { name: chosen.name, region, is_scratch: chosen.is_scratch };
-        if chosen.bytes >= file.region.end || !(workload.pattern.reads() || workload.overwrite) {
+        if chosen.bytes >= file.region.end
+            || !(workload.pattern.reads() || workload.overwrite || workload.create_only)
+        {
             return Ok(file);
         }
         if !file.is_scratch && !workload.pattern.writes() {
@@ -187,6 +240,9 @@ impl Bench {
             let mut fill = Workload::new(Pattern::Write, block, size);
             (fill.end_fsync, fill.invalidate) = (true, false);
             (fill.zero_data, fill.preallocate) = (workload.zero_data, workload.preallocate);
+            (fill.verifies, fill.reads_back) = (workload.verifies, false);
+            fill.verify_pattern.clone_from(&workload.verify_pattern);
+            fill.compressible_percent = workload.compressible_percent;
             if matches!(site.target, Target::Remote(_)) {
                 fill.depth = REMOTE_LAYOUT_DEPTH;
             }
@@ -194,12 +250,14 @@ impl Bench {
                 fill.runtime = Some(time);
                 fill.sync_every = Some((TIMED_LAYOUT_SYNC_BLOCKS, Durability::Data));
             }
-            let part = Assignment { region: filled..filled + size, ..file.clone() };
-            let outcomes =
-                self.run_tasks(site, &[Task { workload: &fill, file: &part, stream: 0 }])?;
+            let part = [Assignment { region: filled..filled + size, ..file.clone() }];
+            let outcomes = self.run_tasks(
+                site,
+                &[Task { workload: &fill, files: &part, stream: 0, reads_back: None }],
+            )?;
             self.check_cancelled()?;
             filled += outcomes[0].write.bytes;
-            if filled < part.region.end {
+            if filled < part[0].region.end {
                 break;
             }
         }
@@ -212,6 +270,13 @@ impl Drop for Bench {
         // Callers who want to hear of a failure use `close`.
         let _ = self.scratch.remove_all();
     }
+}
+
+/// A limit that stays too low shows when a file is opened.
+fn allow_many_open_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 fn check_memory(workloads: &[Workload]) -> Result<()> {

@@ -8,8 +8,11 @@ use crate::error::{Context, Result};
 use crate::plan::Plan;
 use crate::stream::{Control, Finished};
 use crate::target::Target;
+use crate::verify::Stamp;
 use crate::workload::Workload;
 use crate::{local, remote};
+
+const COMPRESSIBLE_CHUNK_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -38,7 +41,7 @@ pub(crate) trait Folder {
     fn remove(&self, name: &Path) -> io::Result<()>;
     fn create_folder(&self, name: &Path) -> io::Result<()>;
     fn remove_folder(&self, name: &Path) -> io::Result<()>;
-    /// Opens a file for one stream, and does all the set-up that is not to be measured.
+    /// Opens the files of one stream, and does all the set-up that is not to be measured.
     fn engine<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Engine + 'a>>;
 }
 
@@ -60,8 +63,10 @@ impl dyn Folder + '_ {
 #[derive(Clone, Copy)]
 pub(crate) struct Task<'a> {
     pub workload: &'a Workload,
-    pub file: &'a Assignment,
+    pub files: &'a [Assignment],
     pub stream: u64,
+    /// The workload and the number of its operations, whose writes this task reads back.
+    pub reads_back: Option<(&'a Workload, u64)>,
 }
 
 /// The part of a file that a stream covers.
@@ -75,14 +80,32 @@ pub(crate) struct Assignment {
 
 impl Task<'_> {
     pub fn plan(&self) -> Plan {
-        Plan::new(self.workload, self.file.region.clone(), self.stream)
+        let regions: Vec<_> = self.files.iter().map(|file| file.region.clone()).collect();
+        match self.reads_back {
+            Some((writer, operations)) => {
+                Plan::new(writer, &regions, self.stream).reading_back(operations)
+            }
+            None => Plan::new(self.workload, &regions, self.stream),
+        }
+    }
+
+    /// What to write to `file`, or in a workload that only reads, what to find there.
+    pub fn stamp(&self, file: &Assignment) -> Option<Stamp> {
+        self.workload.verifies.then(|| Stamp::new(&file.name, &self.workload.verify_pattern))
     }
 
     /// Gives each buffer its contents, which also has its pages mapped before the clock starts.
     pub fn filler(&self) -> impl FnMut(&mut [u8]) + use<> {
         let zeros = self.workload.zero_data || !self.workload.pattern.writes();
         let mut random = fastrand::Rng::with_seed(self.stream);
-        move |bytes| if zeros { bytes.fill(0) } else { random.fill(bytes) }
+        let percent = if zeros { 100 } else { self.workload.compressible_percent as usize };
+        move |bytes| {
+            for chunk in bytes.chunks_mut(COMPRESSIBLE_CHUNK_BYTES) {
+                let (compressible, rest) = chunk.split_at_mut(chunk.len() * percent / 100);
+                compressible.fill(0);
+                random.fill(rest);
+            }
+        }
     }
 }
 
@@ -97,6 +120,8 @@ pub(crate) enum Purpose {
     Housekeeping,
     Load {
         block_bytes: u64,
+        /// Its writes share one buffer, so any number can wait for a commit.
+        shares_buffer: bool,
     },
 }
 

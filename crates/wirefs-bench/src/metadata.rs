@@ -60,7 +60,7 @@ impl MetadataRates {
         let (mut shelves, mut rows) = (Vec::new(), Vec::new());
         let mut measure = || {
             for _ in 0..template.streams {
-                shelves.push(Shelf::create(&*folder, &template.directory, files)?);
+                shelves.push(Shelf::create(&*folder, &template.directories[0], files)?);
             }
             for (order, is_random) in [("sequential", false), ("random", true)] {
                 for (name, action) in ACTIONS {

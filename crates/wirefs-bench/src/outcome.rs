@@ -92,6 +92,8 @@ pub struct Outcome {
     pub(crate) connection: Option<String>,
     /// The client kept more uncommitted data than it does by default.
     pub(crate) defers_commits: bool,
+    /// Read and found to be what was written.
+    pub(crate) verified_bytes: u64,
 }
 
 impl Outcome {
@@ -139,6 +141,7 @@ impl Outcome {
         self.read.add(&other.read);
         self.write.add(&other.write);
         self.sync.add(&other.sync);
+        self.verified_bytes += other.verified_bytes;
         self.elapsed = self.elapsed.max(other.elapsed);
         self.stream_time += other.stream_time;
         self.cpu.user += other.cpu.user;

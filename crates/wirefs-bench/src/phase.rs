@@ -1,5 +1,6 @@
 //! Runs streams side by side: each is set up on its own thread, and all start together.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{RwLock, mpsc};
 use std::thread;
 use std::time::Instant;
@@ -7,8 +8,10 @@ use std::time::Instant;
 use crate::cancel::Cancel;
 use crate::error::{Context, Result};
 use crate::folder::{self, Purpose, Task};
+use crate::outcome::{Outcome, per_second};
 use crate::stream::{Control, Finished, HEARTBEAT};
 use crate::target::Target;
+use crate::workload::Workload;
 
 /// Holds a thread back until the others are ready too, or have failed.
 pub(crate) struct StartLine<'a> {
@@ -54,19 +57,46 @@ pub(crate) fn together<Item: Send, Output: Send>(
 }
 
 pub(crate) fn run(target: &Target, tasks: &[Task], control: &Control) -> Result<Vec<Finished>> {
-    together(tasks, &control.halt, |task, line| {
+    let ended: Vec<_> = tasks.iter().map(|_| AtomicBool::new(false)).collect();
+    together(tasks.iter().enumerate(), &control.halt, |(index, task), line| {
+        let Workload { block_bytes, verifies, .. } = *task.workload;
         let (folder, _) =
-            folder::open(target, Purpose::Load { block_bytes: task.workload.block_bytes })?;
+            folder::open(target, Purpose::Load { block_bytes, shares_buffer: !verifies })?;
         let engine = folder.engine(*task)?;
         line.wait();
+        let is_awaited = |(other, ended): (&Task, &AtomicBool)| {
+            task.workload.waits_for.as_ref() == Some(&other.workload.name) && !ended.load(Relaxed)
+        };
+        let first_clone = index - task.stream.min(index as u64) as usize;
+        while tasks[..first_clone].iter().zip(&ended).any(is_awaited) && !control.is_stopped() {
+            thread::sleep(HEARTBEAT);
+        }
         let start = Instant::now() + task.workload.start_delay;
         while Instant::now() < start && !control.is_stopped() {
             thread::sleep(HEARTBEAT.min(start - Instant::now()));
         }
         let finished = engine.run(control.clone())?;
+        ended[index].store(true, Relaxed);
+        if !control.is_stopped() {
+            check_rates(task.workload, &finished.outcome)?;
+        }
         if task.workload.stops_others {
             control.halt.cancel();
         }
         Ok(finished)
     })
+}
+
+fn check_rates(workload: &Workload, outcome: &Outcome) -> Result<()> {
+    for (transfers, least) in
+        [&outcome.read, &outcome.write].into_iter().zip(workload.least_bytes_per_second)
+    {
+        let rate = per_second(transfers.bytes, outcome.elapsed) as u64;
+        if let Some(least) = least.filter(|least| transfers.operations > 0 && rate < *least) {
+            return Err(
+                workload.invalid(format!("{rate} bytes a second are below rate_min={least}"))
+            );
+        }
+    }
+    Ok(())
 }

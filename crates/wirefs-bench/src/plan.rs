@@ -1,135 +1,152 @@
-//! Which operation a stream issues next. It is given the time, and does no I/O.
+//! When a stream issues its next operation, and when it ends. It is given the time, and does no I/O.
 
 use std::ops::Range;
-use std::path::Path;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::order::Shuffle;
+use crate::picker::{Direction, Operation, Picker};
 use crate::workload::{Durability, Workload};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Read,
-    Write,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Operation {
-    pub direction: Direction,
-    pub offset: u64,
-}
-
-impl Operation {
-    pub fn describe(self, file: &Path) -> String {
-        let verb = if self.direction == Direction::Read { "read" } else { "write" };
-        format!("{verb} {} at byte {}", file.display(), self.offset)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
     Transfer(Operation),
-    Sync(Durability),
+    /// Of the file with this index.
+    Sync(Durability, usize),
     Wait(Duration),
     Done,
 }
 
 pub(crate) struct Plan {
     workload: Workload,
-    start_offset: u64,
-    blocks: u64,
-    random: Rng,
-    shuffle: Shuffle,
+    picker: Picker,
+    /// Apart from the picker's, so that timing changes no choice.
+    arrivals: Rng,
     /// Chosen, but held back by a rate limit.
     chosen: Option<Direction>,
-    /// Operations so far, by direction, the ramp's included.
-    issued: [u64; 2],
-    /// The time between operations, by direction.
-    spacing_seconds: [Option<f64>; 2],
-    /// Measured operations still to issue.
-    remaining: u64,
+    /// The ramp's included.
+    issued: u64,
+    /// When the next read and the next write may start.
+    due_seconds: [f64; 2],
+    /// What is still to be issued in the measured time.
+    remaining_bytes: u64,
+    remaining_operations: u64,
     unsynced_writes: u64,
+    last_written: usize,
+    is_due_to_think: bool,
+    /// It reads what a run of the workload wrote.
+    reads_back: bool,
 }
 
 impl Plan {
-    /// `region` holds at least one block.
-    pub fn new(workload: &Workload, region: Range<u64>, stream: u64) -> Self {
-        let block = workload.block_bytes;
-        let blocks = (region.end - region.start) / block;
-        let pass = workload.io_bytes.map_or(blocks, |bytes| bytes.div_ceil(block));
+    /// Each of the `regions` holds at least one block.
+    pub fn new(workload: &Workload, regions: &[Range<u64>], stream: u64) -> Self {
+        let (picker, least) =
+            (Picker::new(workload, regions, stream), workload.least_block_bytes());
+        let whole_blocks = |bytes: u64| bytes.div_ceil(least).saturating_mul(least);
+        let pass = workload.io_bytes.map_or(picker.pass_bytes(), whole_blocks);
         let pass = if workload.time_based { u64::MAX } else { pass };
-        let pass = pass.min(workload.most_operations.unwrap_or(u64::MAX));
-        let spacing = |direction: usize| match workload.bytes_per_second[direction] {
-            Some(rate) => Some(block as f64 / rate as f64),
-            None => workload.operations_per_second[direction].map(|rate| 1.0 / rate as f64),
-        };
-        let mut random = Rng::with_seed(workload.seed ^ stream.rotate_left(32));
+        let loops = if workload.create_only { 0 } else { workload.loops };
         Self {
             workload: workload.clone(),
-            start_offset: region.start,
-            blocks,
-            shuffle: Shuffle::new(blocks, random.u64(..)),
-            random,
+            picker,
+            arrivals: Rng::with_seed(!stream),
             chosen: None,
-            issued: [0; 2],
-            spacing_seconds: [spacing(0), spacing(1)],
-            remaining: pass.saturating_mul(workload.loops),
+            issued: 0,
+            due_seconds: [0.0; 2],
+            remaining_bytes: pass.saturating_mul(loops),
+            remaining_operations: workload
+                .most_operations
+                .unwrap_or(u64::MAX)
+                .saturating_mul(loops),
             unsynced_writes: 0,
+            last_written: 0,
+            is_due_to_think: false,
+            reads_back: false,
         }
+    }
+
+    /// Reads what the first `operations` of this plan write.
+    pub fn reading_back(self, operations: u64) -> Self {
+        Self { reads_back: true, remaining_operations: operations, ..self }
     }
 
     /// `elapsed` counts from the start of the ramp.
     pub fn next(&mut self, elapsed: Duration) -> Next {
+        if self.reads_back {
+            return self.next_written().map_or(Next::Done, Next::Transfer);
+        }
         if let Some((every, durability)) = self.workload.sync_every
             && self.unsynced_writes >= every
         {
             self.unsynced_writes = 0;
-            return Next::Sync(durability);
+            return Next::Sync(durability, self.last_written);
         }
         let ramp = self.workload.ramp;
         let left = self.workload.runtime.map(|runtime| (ramp + runtime).saturating_sub(elapsed));
-        if self.remaining == 0 || left.is_some_and(|left| left.is_zero()) {
+        if self.remaining_bytes.min(self.remaining_operations) == 0 || left == Some(Duration::ZERO)
+        {
             return Next::Done;
         }
-        let direction = self.chosen.take().unwrap_or_else(|| self.choose_direction());
-        if let Some(spacing) = self.spacing_seconds[direction as usize] {
-            let due = Duration::from_secs_f64(spacing * self.issued[direction as usize] as f64);
-            if due > elapsed {
-                self.chosen = Some(direction);
-                return Next::Wait((due - elapsed).min(left.unwrap_or(Duration::MAX)));
+        if std::mem::take(&mut self.is_due_to_think) {
+            let until = (elapsed + self.workload.think_time).as_secs_f64();
+            self.due_seconds = self.due_seconds.map(|due| due.max(until));
+        }
+        let direction = self.chosen.take().unwrap_or_else(|| self.picker.direction());
+        if let due @ 1e-9.. = self.due_seconds[direction as usize]
+            && let due = Duration::try_from_secs_f64(due).unwrap_or(Duration::MAX)
+            && due > elapsed
+        {
+            self.chosen = Some(direction);
+            return Next::Wait((due - elapsed).min(left.unwrap_or(Duration::MAX)));
+        }
+        let operation = self.picker.pick(direction);
+        self.count(operation, elapsed >= ramp);
+        Next::Transfer(operation)
+    }
+
+    fn count(&mut self, Operation { direction, file, bytes, .. }: Operation, is_measured: bool) {
+        let (workload, way) = (&self.workload, direction as usize);
+        self.issued += 1;
+        if is_measured {
+            self.remaining_bytes = self.remaining_bytes.saturating_sub(bytes as u64);
+            self.remaining_operations -= 1;
+        }
+        if direction == Direction::Write {
+            (self.unsynced_writes, self.last_written) = (self.unsynced_writes + 1, file);
+        }
+        self.is_due_to_think =
+            !workload.think_time.is_zero() && self.issued.is_multiple_of(workload.think_blocks);
+        let spacing = match workload.bytes_per_second[way] {
+            Some(rate) => Some(bytes as f64 / rate as f64),
+            None => workload.operations_per_second[way].map(|rate| 1.0 / rate as f64),
+        };
+        if let Some(spacing) = spacing {
+            let factor = if workload.is_poisson { -(1.0 - self.arrivals.f64()).ln() } else { 1.0 };
+            self.due_seconds[way] += spacing * factor;
+        }
+    }
+
+    fn next_written(&mut self) -> Option<Operation> {
+        // Later passes wrote the same again.
+        while self.remaining_operations > 0 && !self.picker.has_written_all() {
+            self.remaining_operations -= 1;
+            let direction = self.picker.direction();
+            let operation = self.picker.pick(direction);
+            if direction == Direction::Write {
+                return Some(Operation { direction: Direction::Read, ..operation });
             }
         }
-        let block = self.choose_block(direction);
-        self.issued[direction as usize] += 1;
-        self.remaining -= u64::from(elapsed >= ramp);
-        self.unsynced_writes += u64::from(direction == Direction::Write);
-        let offset = self.start_offset + block * self.workload.block_bytes;
-        Next::Transfer(Operation { direction, offset })
+        None
     }
 
-    fn choose_direction(&mut self) -> Direction {
-        let pattern = self.workload.pattern;
-        let reads = pattern.reads()
-            && (!pattern.writes() || self.random.u64(..100) < self.workload.read_percent);
-        if reads { Direction::Read } else { Direction::Write }
+    pub fn issued(&self) -> u64 {
+        self.issued
     }
 
-    fn choose_block(&mut self, direction: Direction) -> u64 {
-        match (self.workload.pattern.is_random(), self.workload.repeat_blocks) {
-            (false, _) => self.issued[direction as usize] % self.blocks,
-            (true, false) => self.shuffle.next(),
-            (true, true) => self.random.u64(..self.blocks),
-        }
-    }
-
-    /// The start of the region, as far as the writes issued so far leave no gap in it.
-    pub fn written(&self) -> Range<u64> {
-        let (workload, writes) = (&self.workload, self.issued[Direction::Write as usize]);
-        let whole_pass = writes >= self.blocks && !workload.repeat_blocks && self.issued[0] == 0;
-        let blocks = if !workload.pattern.is_random() || whole_pass { writes } else { 0 };
-        self.start_offset..self.start_offset + blocks.min(self.blocks) * workload.block_bytes
+    /// As [`Picker::written`].
+    pub fn written(&self) -> Vec<Range<u64>> {
+        self.picker.written()
     }
 }
 
@@ -141,7 +158,7 @@ mod tests {
     /// Runs a plan on a clock where each transfer takes a millisecond.
     fn run(workload: &Workload, region: Range<u64>) -> (Vec<Next>, Duration) {
         let (mut plan, mut clock, mut steps) =
-            (Plan::new(workload, region, 0), Duration::ZERO, vec![]);
+            (Plan::new(workload, &[region], 0), Duration::ZERO, vec![]);
         loop {
             match plan.next(clock) {
                 Next::Done => return (steps, clock),
@@ -154,22 +171,26 @@ mod tests {
         }
     }
 
-    fn write(offset: u64) -> Next {
-        Next::Transfer(Operation { direction: Direction::Write, offset })
+    fn write(offset: u64, bytes: usize) -> Next {
+        Next::Transfer(Operation { direction: Direction::Write, file: 0, offset, bytes })
     }
 
     #[test]
     fn loops_wrap_within_the_region_and_leave_out_a_part_block() {
         let mut workload = Workload::new(Pattern::Write, 10, 25);
         workload.loops = 2;
-        assert_eq!(run(&workload, 100..125).0, [100, 110, 100, 110].map(write));
+        assert_eq!(
+            run(&workload, 100..125).0,
+            [100, 110, 100, 110].map(|offset| write(offset, 10))
+        );
     }
 
     #[test]
     fn syncs_follow_every_nth_write() {
         let mut workload = Workload::new(Pattern::Write, 1, 4);
         workload.sync_every = Some((2, Durability::Data));
-        let sync = Next::Sync(Durability::Data);
+        let sync = Next::Sync(Durability::Data, 0);
+        let write = |offset| write(offset, 1);
         assert_eq!(run(&workload, 0..4).0, [write(0), write(1), sync, write(2), write(3), sync]);
     }
 
@@ -197,8 +218,18 @@ mod tests {
 
     #[test]
     fn random_writes_fill_a_file_only_once_the_pass_is_whole() {
-        let mut plan = Plan::new(&Workload::new(Pattern::RandomWrite, 2, 8), 0..8, 0);
-        let ends = [(); 4].map(|()| (plan.next(Duration::ZERO), plan.written().end).1);
-        assert_eq!(ends, [0, 0, 0, 8]);
+        let mut plan = Plan::new(&Workload::new(Pattern::RandomWrite, 2, 8), &[0..8, 0..2], 0);
+        let ends = [(); 5].map(|()| (plan.next(Duration::ZERO), plan.written()[0].end).1);
+        assert!(ends[3] < 8 && ends[4] == 8, "{ends:?}");
+    }
+
+    #[test]
+    fn thinking_and_poisson_arrivals_keep_their_mean_pace() {
+        let mut workload = Workload::new(Pattern::Read, 1, 1000);
+        (workload.think_time, workload.think_blocks) = (Duration::from_millis(10), 100);
+        assert_eq!(run(&workload, 0..1000).1, Duration::from_millis(1090));
+        (workload.think_time, workload.is_poisson) = (Duration::ZERO, true);
+        workload.operations_per_second = [Some(10); 2];
+        assert!((90..110).contains(&run(&workload, 0..1000).1.as_secs()));
     }
 }

@@ -13,10 +13,12 @@ use wirefs_client::{Buffer, Client, File, FileKind, OpenOptions, Url};
 
 use crate::cache::Cache;
 use crate::error::{Context, Error, Result};
-use crate::folder::{Engine, Entry, Folder, Kind, Purpose, Task};
-use crate::plan::{Direction, Next, Operation};
+use crate::folder::{Assignment, Engine, Entry, Folder, Kind, Purpose, Task};
+use crate::picker::{Direction, Operation};
+use crate::plan::Next;
 use crate::stream::{Control, Finished, HEARTBEAT, Stream, lock};
 use crate::usage::Crew;
+use crate::verify::Stamp;
 
 /// How long a stopped run, or a farewell, waits for a server that may be dead.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -39,10 +41,13 @@ struct RemoteFolder {
 
 pub(crate) fn open(text: &str, purpose: Purpose) -> Result<(Box<dyn Folder>, Option<PathBuf>)> {
     let mut url = text.parse::<Url>().map_err(|error| Error::Usage(error.to_string()))?;
-    let defers_commits = url.uncommitted.is_none();
-    if let Purpose::Load { block_bytes } = purpose {
+    let mut defers_commits = url.uncommitted.is_none();
+    if let Purpose::Load { block_bytes, shares_buffer } = purpose {
+        defers_commits &= shares_buffer;
         let write_bytes = Buffer::MAX_LEN.min(block_bytes as usize).next_multiple_of(4096);
-        url.uncommitted.get_or_insert(write_bytes.saturating_mul(MAX_UNCOMMITTED_WRITES));
+        if defers_commits {
+            url.uncommitted = Some(write_bytes.saturating_mul(MAX_UNCOMMITTED_WRITES));
+        }
     } else {
         url.nconnect = None;
         url.rails.clear();
@@ -149,10 +154,14 @@ impl Folder for RemoteFolder {
     }
 
     fn engine<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Engine + 'a>> {
-        let (workload, name) = (task.workload, self.full_name(&task.file.name));
+        let workload = task.workload;
         let options = OpenOptions::new().write(workload.pattern.writes());
-        let file = self.wait(self.client.open_with(&task.file.name, options));
-        let file = file.doing(|| format!("open {}", name.display()))?;
+        let open = |assignment: &Assignment| {
+            let (name, stamp) = (self.full_name(&assignment.name), task.stamp(assignment));
+            let file = self.wait(self.client.open_with(&assignment.name, options));
+            Ok(OpenFile { file: file.doing(|| format!("open {}", name.display()))?, name, stamp })
+        };
+        let files = task.files.iter().map(open).collect::<Result<_>>()?;
         let mut fill = task.filler();
         let mut block = |is_used: bool| {
             let buffer = |length| {
@@ -166,14 +175,14 @@ impl Folder for RemoteFolder {
         let source = block(workload.pattern.writes())?;
         let lane = |_| Ok(Lane { sink: block(workload.pattern.reads())?, source: source.clone() });
         let lanes = (0..workload.depth).map(lane).collect::<Result<_>>()?;
-        Ok(Box::new(RemoteEngine { folder: self, task, file, lanes }))
+        Ok(Box::new(RemoteEngine { folder: self, task, files, lanes }))
     }
 }
 
 struct RemoteEngine<'a> {
     folder: &'a RemoteFolder,
     task: Task<'a>,
-    file: File,
+    files: Vec<OpenFile>,
     lanes: Vec<Lane>,
 }
 
@@ -184,34 +193,47 @@ struct Lane {
     source: Vec<Buffer>,
 }
 
-struct Shared {
+struct OpenFile {
     file: File,
     name: PathBuf,
+    stamp: Option<Stamp>,
+}
+
+struct Shared {
+    files: Vec<OpenFile>,
+    checks_reads: bool,
     is_stable: bool,
     stream: Mutex<Stream>,
 }
 
 impl Engine for RemoteEngine<'_> {
     fn run(self: Box<Self>, control: Control) -> Result<Finished> {
-        let Self { folder, task, file, lanes } = *self;
-        let (workload, name) = (task.workload, folder.full_name(&task.file.name));
+        let Self { folder, task, files, lanes } = *self;
+        let workload = task.workload;
         let crew = Crew::of_this_thread(folder.has_workers);
         let stream = Mutex::new(Stream::start(workload, task.plan(), crew, control.clone()));
-        let shared =
-            Arc::new(Shared { file, name, is_stable: workload.synchronous.is_some(), stream });
+        let shared = Arc::new(Shared {
+            files,
+            checks_reads: workload.checks_reads(),
+            is_stable: workload.synchronous.is_some(),
+            stream,
+        });
         let load = async {
             let lanes: JoinSet<_> =
                 lanes.into_iter().map(|lane| lane.run(shared.clone())).collect();
             lanes.join_all().await.into_iter().collect::<Result<()>>()?;
             if lock(&shared.stream).needs_final_sync(workload) {
-                shared.sync().await?;
+                try_join_all((0..shared.files.len()).map(|file| shared.sync(file))).await?;
             }
             Ok(lock(&shared.stream).finish("nfs"))
         };
         let finished = folder.runtime.block_on(unless_abandoned(load, &control));
         let close = async {
-            let Some(Shared { file, name, .. }) = Arc::into_inner(shared) else { return Ok(()) };
-            file.close().await.doing(|| format!("close {}", name.display()))
+            let files = Arc::into_inner(shared).into_iter().flat_map(|shared| shared.files);
+            let close = async |OpenFile { file, name, .. }| {
+                file.close().await.doing(|| format!("close {}", name.display()))
+            };
+            try_join_all(files.map(close)).await.map(drop)
         };
         if finished.is_err() || control.cancel.is_cancelled() {
             folder.part_briefly(close);
@@ -251,20 +273,42 @@ async fn unless_abandoned<T>(
 }
 
 impl Shared {
-    async fn sync(&self) -> Result<()> {
-        let started = Instant::now();
-        self.file.sync().await.doing(|| format!("sync {}", self.name.display()))?;
+    async fn sync(&self, file: usize) -> Result<()> {
+        let (started, OpenFile { file, name, .. }) = (Instant::now(), &self.files[file]);
+        file.sync().await.doing(|| format!("sync {}", name.display()))?;
         lock(&self.stream).synced(started);
         Ok(())
     }
 
-    async fn write(&self, buffer: &Buffer, offset: u64) -> wirefs_client::Result<usize> {
-        if self.is_stable {
-            self.file.write_stable_at(buffer.clone(), offset).await?;
-        } else {
-            self.file.write_at(buffer.clone(), offset).await?;
+    async fn write(
+        &self,
+        file: usize,
+        source: &Buffer,
+        (offset, len): (u64, usize),
+    ) -> io::Result<()> {
+        let (OpenFile { file, stamp, .. }, mut buffer) = (&self.files[file], source.clone());
+        buffer.set_len(len);
+        stamp.iter().for_each(|stamp| stamp.fill(&mut buffer, offset));
+        match self.is_stable {
+            true => Ok(file.write_stable_at(buffer, offset).await?),
+            false => Ok(file.write_at(buffer, offset).await?),
         }
-        Ok(buffer.len())
+    }
+
+    async fn read(
+        &self,
+        file: usize,
+        mut sink: Buffer,
+        (offset, len): (u64, usize),
+    ) -> io::Result<Buffer> {
+        let OpenFile { file, stamp, .. } = &self.files[file];
+        sink.set_len(len);
+        let data = file.read_at(sink, offset).await?;
+        match stamp {
+            _ if data.len() < len => Err(io::ErrorKind::UnexpectedEof.into()),
+            Some(stamp) if self.checks_reads => stamp.check(&data, offset).map(|()| data),
+            _ => Ok(data),
+        }
     }
 }
 
@@ -280,12 +324,12 @@ impl Lane {
         loop {
             match next {
                 Next::Transfer(operation) => {
-                    let bytes = self.transfer(shared, operation).await;
-                    let bytes = bytes.doing(|| operation.describe(&shared.name))?;
-                    (now, next) = Stream::advance(&shared.stream, operation.direction, bytes, now);
+                    let moved = self.transfer(shared, operation).await;
+                    moved.doing(|| operation.describe(&shared.files[operation.file].name))?;
+                    (now, next) = Stream::advance(&shared.stream, operation, operation.bytes, now);
                     continue;
                 }
-                Next::Sync(_) => shared.sync().await?,
+                Next::Sync(_, file) => shared.sync(file).await?,
                 Next::Wait(time) => tokio::time::sleep(time).await,
                 Next::Done => return Ok(()),
             }
@@ -295,27 +339,36 @@ impl Lane {
     }
 
     /// The parts of a block that is larger than a buffer go out together.
-    async fn transfer(&mut self, shared: &Shared, operation: Operation) -> io::Result<usize> {
-        let offsets = (operation.offset..).step_by(Buffer::MAX_LEN);
-        if operation.direction == Direction::Write {
-            if let [buffer] = &self.source[..] {
-                return Ok(shared.write(buffer, operation.offset).await?);
+    async fn transfer(&mut self, shared: &Shared, operation: Operation) -> io::Result<()> {
+        let Operation { direction, file, offset, bytes } = operation;
+        let parts = operation.parts(Buffer::MAX_LEN);
+        match (direction, bytes <= Buffer::MAX_LEN) {
+            (Direction::Write, true) => {
+                shared.write(file, &self.source[0], (offset, bytes)).await?
             }
-            let writes = self.source.iter().zip(offsets).map(|(part, at)| shared.write(part, at));
-            return Ok(try_join_all(writes).await?.into_iter().sum());
+            (Direction::Write, false) => {
+                let writes = self
+                    .source
+                    .iter()
+                    .zip(parts)
+                    .map(|(source, part)| shared.write(file, source, part));
+                try_join_all(writes).await?;
+            }
+            (Direction::Read, true) => {
+                let data = shared.read(file, self.sink.remove(0), (offset, bytes)).await?;
+                self.sink.insert(0, data);
+            }
+            (Direction::Read, false) => {
+                let unused = self.sink.split_off(bytes.div_ceil(Buffer::MAX_LEN));
+                let reads = self
+                    .sink
+                    .drain(..)
+                    .zip(parts)
+                    .map(|(sink, part)| shared.read(file, sink, part));
+                self.sink = try_join_all(reads).await?;
+                self.sink.extend(unused);
+            }
         }
-        let length = |buffers: &[Buffer]| buffers.iter().map(|part| part.len()).sum::<usize>();
-        let wanted = length(&self.sink);
-        if let Some(buffer) = (self.sink.len() == 1).then(|| self.sink.pop()).flatten() {
-            self.sink.push(shared.file.read_at(buffer, operation.offset).await?);
-        } else {
-            let reads =
-                self.sink.drain(..).zip(offsets).map(|(part, at)| shared.file.read_at(part, at));
-            self.sink = try_join_all(reads).await?;
-        }
-        if length(&self.sink) < wanted {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(wanted)
+        Ok(())
     }
 }

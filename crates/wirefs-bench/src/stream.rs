@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use crate::cache::Cache;
 use crate::cancel::Cancel;
 use crate::outcome::{Outcome, Transfers};
-use crate::plan::{Direction, Next, Plan};
+use crate::picker::Operation;
+use crate::plan::{Next, Plan};
 use crate::usage::{Crew, Usage};
 use crate::workload::Workload;
 
@@ -33,7 +34,7 @@ impl Control {
 pub(crate) struct Stream {
     pub control: Control,
     plan: Plan,
-    block_bytes: u64,
+    checks_reads: bool,
     crew: Crew,
     started: Instant,
     /// `None` once the ramp is over.
@@ -52,7 +53,9 @@ pub(crate) struct Finished {
     /// Its verdict on the cache is still to be made.
     pub outcome: Outcome,
     pub fetched_bytes: u64,
-    pub written: Range<u64>,
+    /// For each file.
+    pub written: Vec<Range<u64>>,
+    pub issued: u64,
 }
 
 impl Stream {
@@ -64,7 +67,7 @@ impl Stream {
         Self {
             control,
             plan,
-            block_bytes: workload.block_bytes,
+            checks_reads: workload.checks_reads(),
             crew,
             started: now,
             ramp: Some(workload.ramp).filter(|ramp| !ramp.is_zero()),
@@ -93,11 +96,11 @@ impl Stream {
         }
     }
 
-    pub fn transferred(&mut self, direction: Direction, bytes: usize, time: Range<Instant>) {
+    pub fn transferred(&mut self, operation: Operation, bytes: usize, time: Range<Instant>) {
+        self.short_transfers += u64::from(bytes < operation.bytes);
         let bytes = bytes as u64;
-        self.short_transfers += u64::from(bytes < self.block_bytes);
         if self.ramp.is_none() {
-            self.transfers[direction as usize].record(bytes, time.end - time.start);
+            self.transfers[operation.direction as usize].record(bytes, time.end - time.start);
         }
         self.unpublished_bytes += bytes;
         if time.end >= self.publish_at {
@@ -110,13 +113,13 @@ impl Stream {
     /// Counts a transfer that has just ended and picks the next step, under one lock.
     pub fn advance(
         stream: &Mutex<Self>,
-        direction: Direction,
+        operation: Operation,
         bytes: usize,
         issued: Instant,
     ) -> (Instant, Next) {
         let now = Instant::now();
         let mut stream = lock(stream);
-        stream.transferred(direction, bytes, issued..now);
+        stream.transferred(operation, bytes, issued..now);
         (now, stream.next(now))
     }
 
@@ -138,6 +141,7 @@ impl Stream {
         let short = self.short_transfers;
         let warning = (short > 0).then(|| format!("{short} operations moved less than a block"));
         let outcome = Outcome {
+            verified_bytes: if self.checks_reads { read.bytes } else { 0 },
             read,
             write,
             elapsed,
@@ -150,7 +154,12 @@ impl Stream {
             connection: None,
             defers_commits: false,
         };
-        Finished { outcome, fetched_bytes, written: self.plan.written() }
+        Finished {
+            outcome,
+            fetched_bytes,
+            written: self.plan.written(),
+            issued: self.plan.issued(),
+        }
     }
 }
 

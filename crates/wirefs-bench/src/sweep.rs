@@ -49,7 +49,7 @@ impl Sweep {
         if pairs.is_empty() {
             return Err(Error::Usage("every record size is larger than every file size".into()));
         }
-        if template.filename.is_some() || crate::folder::is_file(target)? {
+        if !template.filenames.is_empty() || crate::folder::is_file(target)? {
             return Err(Error::Usage("a sweep makes its own files; give it a folder".into()));
         }
         let mut sweep = Self { rows: Vec::new(), warnings: Vec::new() };
@@ -61,6 +61,8 @@ impl Sweep {
                         pattern,
                         invalidate,
                         block_bytes: record_bytes,
+                        block_sizes: None,
+                        file_bytes: None,
                         size_bytes: Some(file_bytes),
                         end_fsync: true,
                         keep_files: false,

@@ -1,12 +1,16 @@
 //! The description of a load.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::choices::{BlockSizes, Distribution, FileOrder};
 use crate::error::{Error, Result};
 
 const MAX_DEPTH: u32 = 4096;
 const MAX_STREAMS: u32 = 4096;
+/// In one stream, which keeps them all open.
+const MAX_FILES: u32 = 1 << 19;
 const MAX_BLOCK_BYTES: u64 = 1 << 30;
 /// File offsets are signed in the kernel.
 const MAX_FILE_BYTES: u64 = i64::MAX as u64;
@@ -77,11 +81,11 @@ pub(crate) enum Queueing {
 pub struct Workload {
     /// Stream N uses the file `<name>.<N>.0` in the target folder.
     pub name: String,
-    /// A file in the target folder for all streams to share. If it exists, writes overwrite it.
-    pub filename: Option<PathBuf>,
+    /// Files in the target folder for all streams to share. Writes overwrite those that exist.
+    pub filenames: Vec<PathBuf>,
     /// The direction and order of the operations.
     pub pattern: Pattern,
-    /// The size of each operation.
+    /// The size of each operation, or of the largest.
     pub block_bytes: u64,
     /// Operations in flight in each stream.
     pub depth: u32,
@@ -91,7 +95,7 @@ pub struct Workload {
     pub direct: bool,
     /// Whether to drop the file from this host's page cache first.
     pub invalidate: bool,
-    /// The bytes that each stream covers; `None` is all of an existing file.
+    /// The bytes that each stream covers, over all its files; `None` is all of those that exist.
     pub size_bytes: Option<u64>,
     /// The longest that the measured part lasts.
     pub runtime: Option<Duration>,
@@ -104,7 +108,38 @@ pub struct Workload {
     /// Stop filling a file for reading after this long, and read only what was written.
     pub layout_time: Option<Duration>,
 
-    pub(crate) directory: PathBuf,
+    /// At least one. Streams take them in turn.
+    pub(crate) directories: Vec<PathBuf>,
+    /// For each stream, unless `filenames` are given.
+    pub(crate) files: u32,
+    pub(crate) name_format: String,
+    pub(crate) file_bytes: Option<RangeInclusive<u64>>,
+    /// Of an existing file, in place of `size_bytes`.
+    pub(crate) size_percent: u64,
+    pub(crate) may_create: bool,
+    pub(crate) create_only: bool,
+    pub(crate) file_order: FileOrder,
+    /// Operations on one file before the next has its turn.
+    pub(crate) file_turn: u64,
+    /// For reads, then for writes, unless all are `block_bytes`.
+    pub(crate) block_sizes: Option<[BlockSizes; 2]>,
+    pub(crate) align_bytes: [Option<u64>; 2],
+    /// Added to the offset after each sequential operation.
+    pub(crate) skip_bytes: i64,
+    /// Operations in a row from each random offset.
+    pub(crate) run_length: u64,
+    pub(crate) random_percent: u64,
+    pub(crate) distribution: Distribution,
+    pub(crate) think_time: Duration,
+    pub(crate) think_blocks: u64,
+    pub(crate) is_poisson: bool,
+    pub(crate) least_bytes_per_second: [Option<u64>; 2],
+    /// The name of the workload that must end first.
+    pub(crate) waits_for: Option<String>,
+    pub(crate) verifies: bool,
+    pub(crate) reads_back: bool,
+    pub(crate) verify_pattern: Vec<u8>,
+    pub(crate) compressible_percent: u64,
     pub(crate) offset_bytes: u64,
     pub(crate) offset_step_bytes: u64,
     pub(crate) io_bytes: Option<u64>,
@@ -134,7 +169,7 @@ impl Workload {
     pub fn new(pattern: Pattern, block_bytes: u64, size_bytes: u64) -> Self {
         Self {
             name: "wirefs-bench".into(),
-            filename: None,
+            filenames: Vec::new(),
             pattern,
             block_bytes,
             depth: 1,
@@ -147,7 +182,30 @@ impl Workload {
             ramp: Duration::ZERO,
             end_fsync: false,
             layout_time: None,
-            directory: PathBuf::new(),
+            directories: vec![PathBuf::new()],
+            files: 1,
+            name_format: "$jobname.$jobnum.$filenum".into(),
+            file_bytes: None,
+            size_percent: 100,
+            may_create: true,
+            create_only: false,
+            file_order: FileOrder::RoundRobin,
+            file_turn: 1,
+            block_sizes: None,
+            align_bytes: [None; 2],
+            skip_bytes: 0,
+            run_length: 1,
+            random_percent: 100,
+            distribution: Distribution::Uniform,
+            think_time: Duration::ZERO,
+            think_blocks: 1,
+            is_poisson: false,
+            least_bytes_per_second: [None; 2],
+            waits_for: None,
+            verifies: false,
+            reads_back: true,
+            verify_pattern: Vec::new(),
+            compressible_percent: 0,
             offset_bytes: 0,
             offset_step_bytes: 0,
             io_bytes: None,
@@ -171,6 +229,11 @@ impl Workload {
         }
     }
 
+    /// Makes each write durable before the next.
+    pub fn sync_each_write(&mut self) {
+        self.sync_every = Some((1, Durability::Data));
+    }
+
     pub(crate) fn invalid(&self, problem: impl std::fmt::Display) -> Error {
         Error::Invalid(format!("job {:?}: {problem}", self.name))
     }
@@ -178,6 +241,8 @@ impl Workload {
     pub(crate) fn validate(&self) -> Result<()> {
         for (option, value, most) in [
             ("bs", self.block_bytes, MAX_BLOCK_BYTES),
+            ("bs", self.least_block_bytes(), MAX_BLOCK_BYTES),
+            ("nrfiles", self.files.into(), MAX_FILES.into()),
             ("iodepth", self.depth.into(), MAX_DEPTH.into()),
             ("numjobs", self.streams.into(), MAX_STREAMS.into()),
         ] {
@@ -187,25 +252,71 @@ impl Workload {
         }
         let end = u128::from(self.offset_bytes)
             + u128::from(self.offset_step_bytes) * u128::from(self.streams)
-            + u128::from(self.size_bytes.unwrap_or(0));
+            + u128::from(
+                self.size_bytes.max(self.file_bytes.as_ref().map(|it| *it.end())).unwrap_or(0),
+            );
         if end > MAX_FILE_BYTES.into() {
             return Err(self.invalid("offset and size reach past the largest possible file"));
         }
-        if self.runtime.unwrap_or_default().max(self.ramp).max(self.start_delay) > MAX_TIME {
+        if self
+            .runtime
+            .unwrap_or_default()
+            .max(self.ramp)
+            .max(self.start_delay)
+            .max(self.think_time)
+            > MAX_TIME
+        {
             return Err(self.invalid("a time is longer than ten years"));
         }
         if self.time_based && self.runtime.is_none() {
             return Err(self.invalid("time_based needs a runtime"));
         }
-        if self.filename.is_none() && self.name.contains('/') {
+        if self.filenames.is_empty() && self.name.contains('/') {
             return Err(self.invalid("a name with a slash cannot name a file; add filename="));
         }
-        self.size_bytes.map_or(Ok(()), |size| self.validate_size(size))
+        let shared = self.size_bytes.map(|size| size / self.file_count());
+        let least = self.file_bytes.as_ref().map(|range| *range.start()).or(shared);
+        least.map_or(Ok(()), |size| self.validate_size(size))
+    }
+
+    /// The workload that reads this one's writes back.
+    pub(crate) fn reader(&self) -> Self {
+        let Self { depth, direct, engine, .. } = *self;
+        let (name, verify_pattern) = (self.name.clone(), self.verify_pattern.clone());
+        Self {
+            name,
+            depth,
+            direct,
+            engine,
+            verifies: true,
+            verify_pattern,
+            ..Self::new(Pattern::Read, self.block_bytes, 0)
+        }
+    }
+
+    /// One that also writes may read what was there before.
+    pub(crate) fn checks_reads(&self) -> bool {
+        self.verifies && !self.pattern.writes()
+    }
+
+    pub(crate) fn file_count(&self) -> u64 {
+        if self.filenames.is_empty() { self.files.into() } else { self.filenames.len() as u64 }
+    }
+
+    /// For reads, then for writes.
+    pub(crate) fn sizes(&self) -> [BlockSizes; 2] {
+        self.block_sizes.clone().unwrap_or([(); 2].map(|()| BlockSizes::fixed(self.block_bytes)))
+    }
+
+    pub(crate) fn least_block_bytes(&self) -> u64 {
+        let [reads, writes] = self.sizes().map(|sizes| sizes.bounds().0);
+        reads.min(writes)
     }
 
     pub(crate) fn validate_size(&self, size_bytes: u64) -> Result<()> {
-        if size_bytes < self.block_bytes {
-            let block = self.block_bytes;
+        let [reads, writes] = self.sizes().map(|sizes| sizes.bounds().0);
+        let (least, block) = (reads.min(writes), reads.max(writes));
+        if size_bytes / least * least < block {
             return Err(
                 self.invalid(format!("size={size_bytes} is less than one block of {block}"))
             );

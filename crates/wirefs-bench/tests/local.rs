@@ -57,7 +57,7 @@ fn a_named_file_is_changed_only_by_a_write_and_never_removed() {
     let theirs = folder.path().join("data");
     fs::write(&theirs, "precious").unwrap();
     let mut workload = Workload::new(Pattern::Read, 4, 4096);
-    workload.filename = Some("data".into());
+    workload.filenames = vec!["data".into()];
     let error = bench.run(&target, &workload).unwrap_err().to_string();
     assert!(error.contains("holds 8 bytes, but 4096 are needed"), "{error}");
     workload.size_bytes = None;

@@ -1,11 +1,13 @@
 //! `wirefs bench`
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use anyhow::Context;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use wirefs_bench::fio::{Jobs, parse_size};
 use wirefs_bench::{Bench, Cancel, Error, MetadataRates, Sweep, Target};
@@ -26,8 +28,12 @@ pub struct Arguments {
     json: bool,
 
     /// fio's way to say --json
-    #[arg(long, value_parser = ["normal", "json"], hide = true)]
+    #[arg(long, value_parser = ["normal", "json", "json+"], hide = true)]
     output_format: Option<String>,
+
+    /// Write the results to this file, and not to standard output
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
 
     /// Warn of unsupported options, instead of stopping
     #[arg(long)]
@@ -77,6 +83,15 @@ impl Arguments {
             Jobs::read(target.as_ref(), self.job_file.as_deref(), &self.options.0, self.lenient);
         let jobs = jobs.map_err(explain)?;
         warn(jobs.warnings());
+        let cannot_write = |file: &PathBuf| format!("cannot write {}", file.display());
+        // A wrong path shows before the run, and earlier results stay until there are new ones.
+        if let Some(file) = &self.output {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(file)
+                .with_context(|| cannot_write(file))?;
+        }
 
         let cancel = Cancel::on_signals()?;
         let mut bench = Bench::new(cancel.clone());
@@ -88,10 +103,11 @@ impl Arguments {
             warn(&[leftover.to_string()]);
         }
         let (text, json, cautions) = results.map_err(explain)?;
-        if self.json || self.output_format.as_deref() == Some("json") {
-            writeln!(io::stdout(), "{json:#}")?;
-        } else {
-            write!(io::stdout(), "{text}")?;
+        let is_json = self.json || self.output_format.as_deref().is_some_and(|it| it != "normal");
+        let text = if is_json { format!("{json:#}\n") } else { text };
+        match &self.output {
+            Some(file) => std::fs::write(file, text).with_context(|| cannot_write(file))?,
+            None => io::stdout().write_all(text.as_bytes())?,
         }
         warn(&cautions);
         closed?;

@@ -1,20 +1,42 @@
 //! fio's options as command-line flags. Their order is kept, because `--name` starts a job.
 
+use std::ffi::{OsStr, OsString};
+
 use clap::{Arg, ArgAction, ArgMatches, Command, Error};
 use wirefs_bench::fio::{IGNORED_OPTIONS, OPTIONS};
 
 /// Stands for a flag given without a value. No real argument can hold it.
 const BARE: &str = "\0";
 
-/// Accepted here so that they are refused in plain words, not taken for misspellings.
+/// `section`, and those that are taken here to be refused in plain words, not as misspellings.
 #[rustfmt::skip]
-const COMMON_UNSUPPORTED: &[&str] = &[
-    "bsrange", "bssplit", "buffer_compress_percentage", "create_only", "do_verify", "fill_device",
-    "output", "random_distribution", "section", "thinktime", "verify", "verify_fatal",
+const OTHERS: &[&str] = &[
+    "section", "continue_on_error", "dedupe_percentage", "fill_device", "flow", "latency_target",
+    "steadystate", "zonemode",
 ];
 
+/// fio also takes its long options with one dash.
+pub fn with_two_dashes(
+    arguments: impl Iterator<Item = OsString>,
+) -> impl Iterator<Item = OsString> {
+    let mut is_bench = None;
+    arguments.enumerate().map(move |(index, argument)| {
+        let text = argument.to_string_lossy();
+        let Some(option) = text.strip_prefix('-') else {
+            is_bench = is_bench.or((index > 0).then_some(text == "bench"));
+            return argument;
+        };
+        let name = option.split('=').next().unwrap_or(option);
+        let mut known = OPTIONS.iter().flat_map(|it| it.names).copied().chain(unhonoured());
+        if is_bench != Some(true) || !(name.starts_with("output") || known.any(|it| it == name)) {
+            return argument;
+        }
+        [OsStr::new("-"), &argument].into_iter().collect()
+    })
+}
+
 fn unhonoured() -> impl Iterator<Item = &'static str> {
-    IGNORED_OPTIONS.iter().chain(COMMON_UNSUPPORTED).copied()
+    IGNORED_OPTIONS.iter().chain(OTHERS).copied()
 }
 
 pub struct FioOptions(pub Vec<(String, Option<String>)>);
@@ -37,7 +59,12 @@ impl clap::Args for FioOptions {
                 value_name => flag.value_name(value_name),
             }
         });
-        let ignored = |name| with_optional_value(flag(name)).require_equals(true).hide(true);
+        let ignored = |name| match name {
+            "section" => {
+                flag(name).value_name("NAME").help("Run only this section of the job file")
+            }
+            _ => with_optional_value(flag(name)).require_equals(true).hide(true),
+        };
         command.args(honoured).args(unhonoured().map(ignored))
     }
 

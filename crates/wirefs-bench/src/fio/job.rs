@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use crate::choices::BlockSizes;
 use crate::error::Result;
 use crate::folder::{Folder, Kind};
 use crate::workload::{Pattern, Queueing, Workload};
@@ -18,8 +19,9 @@ pub(super) enum IoEngine {
 pub(super) struct Job {
     pub load: Workload,
     /// For reads, then for writes.
-    pub block_bytes: [u64; 2],
-    pub file_bytes: Option<u64>,
+    pub block_sizes: [BlockSizes; 2],
+    /// Those of `bsrange` and `bssplit`, which `bs` does not override.
+    pub varied_sizes: [Option<BlockSizes>; 2],
     pub engine: Option<IoEngine>,
     /// A job file without `ioengine` means psync. The command line then means whatever keeps depth.
     pub is_from_file: bool,
@@ -37,9 +39,9 @@ impl Default for Job {
         let mut load = Workload::new(Pattern::Read, 4096, 0);
         load.size_bytes = None;
         Self {
-            block_bytes: [load.block_bytes; 2],
+            block_sizes: [(); 2].map(|()| BlockSizes::fixed(load.block_bytes)),
             load,
-            file_bytes: None,
+            varied_sizes: [None, None],
             engine: None,
             is_from_file: false,
             kb_base: 1024,
@@ -56,12 +58,18 @@ impl Job {
     pub fn workload(&self, is_remote: bool, warnings: &mut Vec<String>) -> Result<Workload> {
         let mut load = self.load.clone();
         let mut warn = |text: &str| warnings.push(format!("job {:?}: {text}", self.load.name));
-        let [read_bytes, write_bytes] = self.block_bytes;
-        if load.pattern.reads() && load.pattern.writes() && read_bytes != write_bytes {
-            return Err(load.invalid("a mix with two block sizes is not supported"));
+        let [reads, writes] =
+            [0, 1].map(|way| self.varied_sizes[way].as_ref().unwrap_or(&self.block_sizes[way]));
+        let sizes = [
+            if load.pattern.reads() { reads } else { writes },
+            if load.pattern.writes() { writes } else { reads },
+        ];
+        load.block_bytes = sizes[0].bounds().1.max(sizes[1].bounds().1);
+        load.block_sizes = Some(sizes.map(Clone::clone));
+        if load.file_bytes.is_some() {
+            load.io_bytes = load.io_bytes.or(load.size_bytes);
         }
-        load.block_bytes = if load.pattern.reads() { read_bytes } else { write_bytes };
-        load.size_bytes = load.size_bytes.into_iter().chain(self.file_bytes).min();
+        load.keep_files |= load.create_only;
         if load.time_based && load.runtime.is_none() {
             warn("time_based has no effect without a runtime");
             load.time_based = false;
@@ -103,30 +111,39 @@ pub(super) fn confine(
             .collect::<Option<PathBuf>>()
     };
     let target = folder.full_name(Path::new(""));
-    if let Some(name) = &load.filename {
-        let Some(relative) = inside(name) else {
+    let (mut filenames, mut directories) = (Vec::new(), Vec::new());
+    let has_absolute_name = load.filenames.iter().any(|name| name.is_absolute());
+    for name in &load.filenames {
+        let whole = if has_absolute_name { load.directories[0].join(name) } else { name.clone() };
+        let Some(relative) = inside(&whole) else {
             let (name, target) = (name.display(), target.display());
             return Err(load.invalid(format!("filename={name} is outside the target, {target}")));
         };
-        if name.is_absolute() {
-            load.directory.clear();
-        }
-        load.filename = Some(relative);
+        filenames.push(relative);
     }
-    load.directory = match inside(&load.directory) {
-        Some(path) if folder.find(&path)?.is_some_and(|entry| entry.kind == Kind::Folder) => path,
-        _ => {
-            let (job, directory, target) = (&load.name, load.directory.display(), target.display());
-            let problem = format!("directory={directory} is not a folder in {target}");
-            // A file of that name in the target is not the one that the job gave up for writing.
-            if let Some(name) = load.filename.as_ref().filter(|_| load.pattern.writes())
-                && folder.find(name)?.is_some()
-            {
-                return Err(load.invalid(problem));
+    for directory in &load.directories {
+        directories.push(match inside(directory) {
+            _ if has_absolute_name => PathBuf::new(),
+            Some(path) if folder.find(&path)?.is_some_and(|entry| entry.kind == Kind::Folder) => {
+                path
             }
-            warnings.push(format!("job {job:?}: {problem}, which is used instead"));
-            PathBuf::new()
-        }
-    };
+            _ => {
+                let problem = format!(
+                    "directory={} is not a folder in {}",
+                    directory.display(),
+                    target.display()
+                );
+                // A file of that name in the target is not the one that the job gave up for writing.
+                for name in filenames.iter().filter(|_| load.pattern.writes()) {
+                    if folder.find(name)?.is_some() {
+                        return Err(load.invalid(problem));
+                    }
+                }
+                warnings.push(format!("job {:?}: {problem}, which is used instead", load.name));
+                PathBuf::new()
+            }
+        });
+    }
+    (load.filenames, load.directories) = (filenames, directories);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Jobs in fio's language, from a job file or the command line, and their report.
 
+mod compound;
 mod file;
 mod job;
 mod options;
@@ -48,11 +49,18 @@ impl Jobs {
                 })
                 .map_err(|error| with_warnings(error, &warnings))?;
         }
+        for (index, job) in jobs.iter().enumerate() {
+            let is_earlier = |name: &&String| jobs[..index].iter().any(|it| it.load.name == **name);
+            if let Some(name) = job.load.waits_for.as_ref().filter(|name| !is_earlier(name)) {
+                return Err(job.load.invalid(format!("wait_for={name} names no earlier job")));
+            }
+        }
         let has_path =
-            |job: &Job| job.load.filename.is_some() || job.load.directory != Path::new("");
+            |job: &Job| !job.load.filenames.is_empty() || job.load.directories != [Path::new("")];
+        let is_named = arguments.iter().any(|(name, _)| name == "name");
         match target {
             Some(target) if jobs.iter().any(has_path) => confine(&mut jobs, target, &mut warnings)?,
-            None if !jobs.iter().all(has_path) => {
+            None if !is_named && !jobs.iter().all(has_path) => {
                 return Err(Error::Usage(
                     "name a target: a folder, a file or an nfs:// URL".into(),
                 ));

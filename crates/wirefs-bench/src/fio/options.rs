@@ -2,6 +2,7 @@
 
 use super::job::{IoEngine, Job};
 use super::values::{Parsed, Value};
+use crate::choices::FileOrder;
 use crate::workload::{Durability, Pattern};
 
 /// One of fio's options.
@@ -36,14 +37,20 @@ pub const OPTIONS: &[OptionSpec] = options! {
         |job, value| job.load.name = value.text()?.into();
     "description", "TEXT", "A note that the JSON report repeats",
         |_job, value| value.text()?;
-    "rw" | "readwrite", "PATTERN", "read, write, randread, randwrite, rw or randrw [default: read]",
-        |job, value| job.load.pattern = value.choice(PATTERNS)?;
+    "rw" | "readwrite", "PATTERN", "read, write, randread, randwrite, rw or randrw, with :N to skip or run on [default: read]",
+        |job, value| pattern(job, value)?;
     "bs" | "blocksize", "SIZE", "Bytes per operation [default: 4k]",
-        |job, value| update(&mut job.block_bytes, value.size_pair()?, |bytes| bytes);
-    "size", "SIZE", "Bytes that each stream covers [default: the file's size, or 256M]",
-        |job, value| job.load.size_bytes = non_zero(value.size()?);
-    "filesize", "SIZE", "A cap on size",
-        |job, value| job.file_bytes = non_zero(value.size()?);
+        |job, value| update(&mut job.block_sizes, value.pair(Value::block_size_of)?, |sizes| sizes);
+    "bsrange" | "blocksize_range", "A-B", "Operations of any multiple of A up to B",
+        |job, value| update(&mut job.varied_sizes, value.pair(Value::block_range_of)?, Some);
+    "bssplit", "SIZE/%:...", "Operations of these sizes, in these shares",
+        |job, value| update(&mut job.varied_sizes, value.pair(Value::block_split_of)?, Some);
+    "blockalign" | "ba", "SIZE", "What random offsets are a multiple of [default: the least block]",
+        |job, value| update(&mut job.load.align_bytes, value.pair(Value::size_of)?, non_zero);
+    "size", "SIZE", "Bytes that each stream covers, or a percentage [default: the file's size, or 256M]",
+        |job, value| size(job, value)?;
+    "filesize", "SIZE", "The size of each file, or a range A-B; size is then the bytes to move",
+        |job, value| job.load.file_bytes = Some(value.range_of(value.text()?)?).filter(|it| *it.end() > 0);
     "iodepth", "N", "Operations in flight in each stream [default: 1]",
         |job, value| job.load.depth = value.count()?;
     "numjobs", "N", "Streams, each with its own thread [default: 1]",
@@ -62,12 +69,42 @@ pub const OPTIONS: &[OptionSpec] = options! {
         |job, value| job.load.ramp = value.time()?;
     "startdelay", "TIME", "Wait this long before starting",
         |job, value| job.load.start_delay = value.time()?;
-    "directory", "PATH", "The folder, within the target, for the job's files",
-        |job, value| job.load.directory = one_path(value.text()?)?.into();
-    "filename", "PATH", "One file for all streams; a write job overwrites it",
-        |job, value| job.load.filename = Some(one_path(value.text()?)?.into());
-    "nrfiles", "1", "Files per stream; only 1 is supported",
-        |_job, value| value.choice(&[("1", ())])?;
+    "directory", "PATH:...", "The folders, within the target, that the streams take in turn",
+        |job, value| job.load.directories = value.paths()?;
+    "filename", "PATH:...", "Files for all streams; a write job overwrites them",
+        |job, value| job.load.filenames = value.paths()?;
+    "filename_format", "FORMAT", "The names of new files [default: $jobname.$jobnum.$filenum]",
+        |job, value| job.load.name_format = plain_name(value.text()?)?;
+    "nrfiles" | "nr_files", "N", "Files for each stream, which share size [default: 1]",
+        |job, value| job.load.files = value.count()?;
+    "file_service_type", "ORDER", "roundrobin, random or sequential, with :N operations a turn",
+        |job, value| file_order(job, value)?;
+    "allow_file_create", "0|1", "Make the files that are missing [default: 1]",
+        |job, value| job.load.may_create = value.switch()?;
+    "create_only", "0|1", "Only fill the files, and keep them",
+        |job, value| job.load.create_only = value.switch()?;
+    "verify", "KIND", "Check what is read, or read back what was written; every kind compares each byte",
+        |job, value| job.load.verifies = value.choice(VERIFY_KINDS)?;
+    "do_verify", "0|1", "Read back what was written [default: 1]",
+        |job, value| job.load.reads_back = value.switch()?;
+    "verify_pattern", "BYTES", "What verify writes: 0xDIGITS or \"TEXT\"",
+        |job, value| (job.load.verify_pattern, job.load.verifies) = (value.bytes()?, true);
+    "random_distribution", "KIND", "random, zipf:THETA, pareto:POWER, normal:PERCENT or zoned:%/%:...",
+        |job, value| job.load.distribution = value.distribution()?;
+    "percentage_random", "PERCENT", "The share of a random job that does not follow on [default: 100]",
+        |job, value| job.load.random_percent = percent(value)?;
+    "thinktime", "TIME", "Pause this long, in microseconds, after some operations",
+        |job, value| job.load.think_time = value.time_in(1)?;
+    "thinktime_blocks", "N", "After how many [default: 1]",
+        |job, value| job.load.think_blocks = value.size()?.max(1);
+    "rate_process", "KIND", "How a rate spaces the operations: linear or poisson",
+        |job, value| job.load.is_poisson = value.choice(&[("linear", false), ("poisson", true)])?;
+    "rate_min" | "ratemin", "SIZE", "Fail if a stream has moved fewer bytes a second",
+        |job, value| update(&mut job.load.least_bytes_per_second, value.pair(Value::size_of)?, non_zero);
+    "buffer_compress_percentage", "PERCENT", "The share of zeros in what is written",
+        |job, value| job.load.compressible_percent = percent(value)?;
+    "wait_for", "NAME", "Start when that earlier job has ended",
+        |job, value| job.load.waits_for = Some(value.text()?.into());
     "offset", "SIZE", "Where in the file to start",
         |job, value| job.load.offset_bytes = value.size()?;
     "offset_increment", "SIZE", "How much further on each stream starts",
@@ -83,9 +120,9 @@ pub const OPTIONS: &[OptionSpec] = options! {
     "rwmixwrite", "PERCENT", "The share of writes in a mix",
         |job, value| job.load.read_percent = 100 - percent(value)?;
     "rate", "SIZE", "The most bytes a second in each direction",
-        |job, value| update(&mut job.load.bytes_per_second, value.size_pair()?, non_zero);
+        |job, value| update(&mut job.load.bytes_per_second, value.pair(Value::size_of)?, non_zero);
     "rate_iops", "N", "The most operations a second in each direction",
-        |job, value| update(&mut job.load.operations_per_second, value.size_pair()?, non_zero);
+        |job, value| update(&mut job.load.operations_per_second, value.pair(Value::size_of)?, non_zero);
     "end_fsync" | "fsync_on_close", "0|1", "Sync at the end, within the measured time",
         |job, value| job.load.end_fsync = value.switch()?;
     "fsync", "N", "Sync after every N writes",
@@ -142,7 +179,9 @@ pub const IGNORED_OPTIONS: &[&str] = &[
     "per_job_logs", "random_generator", "refill_buffers", "registerfiles", "scramble_buffers",
     "significant_figures", "slat_percentiles", "sqthread_poll", "status-interval",
     "unified_rw_reporting", "unit_base", "write_bw_log", "write_hist_log", "write_iops_log",
-    "write_lat_log",
+    "write_lat_log", "log_offset", "log_prio", "io_submit_mode", "iodepth_low", "openfiles",
+    "create_on_open", "error_dump", "verify_async", "verify_async_cpus", "verify_backlog",
+    "verify_backlog_batch", "verify_dump", "verify_fatal", "verify_interval", "verify_state_save",
 ];
 
 const PATTERNS: &[(&str, Pattern)] = &[
@@ -173,6 +212,20 @@ const SYNC_KINDS: &[(&str, Option<Durability>)] = &[
     ("dsync", Some(Durability::Data)),
 ];
 
+#[rustfmt::skip]
+const VERIFY_KINDS: &[(&str, bool)] = &[
+    ("0", false), ("null", false), ("md5", true), ("crc7", true), ("crc16", true), ("crc32", true),
+    ("crc32c", true), ("crc32c-intel", true), ("crc64", true), ("xxhash", true), ("sha1", true),
+    ("sha256", true), ("sha512", true), ("sha3-224", true), ("sha3-256", true), ("sha3-384", true),
+    ("sha3-512", true), ("meta", true), ("pattern", true),
+];
+
+const FILE_ORDERS: &[(&str, FileOrder)] = &[
+    ("roundrobin", FileOrder::RoundRobin),
+    ("random", FileOrder::Random),
+    ("sequential", FileOrder::Sequential),
+];
+
 const ALLOCATIONS: &[(&str, bool)] =
     &[("native", true), ("posix", true), ("1", true), ("none", false), ("0", false)];
 
@@ -180,7 +233,7 @@ fn non_zero(number: u64) -> Option<u64> {
     (number > 0).then_some(number)
 }
 
-fn update<T>(pair: &mut [T; 2], given: [Option<u64>; 2], convert: fn(u64) -> T) {
+fn update<T, G>(pair: &mut [T; 2], given: [Option<G>; 2], convert: fn(G) -> T) {
     for (place, number) in pair.iter_mut().zip(given) {
         if let Some(number) = number {
             *place = convert(number);
@@ -200,12 +253,44 @@ fn sync_every(job: &mut Job, writes: u64, durability: Durability) {
     }
 }
 
-/// In fio a colon separates paths, unless a backslash precedes it.
-fn one_path(text: &str) -> Parsed<String> {
-    if text.replace("\\:", "").contains(':') {
-        return Err("a list of paths is not supported; write a colon in a name as \\:".into());
+fn pattern(job: &mut Job, value: &mut Value) -> Parsed<()> {
+    let (pattern, modifier) = value.modified_choice(PATTERNS)?;
+    (job.load.pattern, job.load.run_length, job.load.skip_bytes) = (pattern, 1, 0);
+    let Some(modifier) = modifier else { return Ok(()) };
+    if pattern.is_random() {
+        job.load.run_length = value.size_of(&modifier)?.max(1);
+    } else {
+        let (sign, digits) =
+            modifier.strip_prefix('-').map_or((1, &*modifier), |digits| (-1, digits));
+        job.load.skip_bytes =
+            sign * i64::try_from(value.size_of(digits)?).or(Err("is too large"))?;
     }
-    Ok(text.replace("\\:", ":"))
+    Ok(())
+}
+
+fn size(job: &mut Job, value: &mut Value) -> Parsed<()> {
+    (job.load.size_bytes, job.load.size_percent) =
+        match value.text()?.strip_suffix('%').map(str::parse) {
+            Some(Ok(percent @ 1..=100)) => (None, percent),
+            Some(_) => return Err("a percentage must be from 1 to 100".into()),
+            None => (non_zero(value.size()?), 100),
+        };
+    Ok(())
+}
+
+fn file_order(job: &mut Job, value: &mut Value) -> Parsed<()> {
+    let (order, turn) = value.modified_choice(FILE_ORDERS)?;
+    (job.load.file_order, job.load.file_turn) =
+        (order, value.size_of(turn.as_deref().unwrap_or("1"))?.max(1));
+    Ok(())
+}
+
+fn plain_name(text: &str) -> Parsed<String> {
+    if text.contains('/') {
+        Err("wirefs takes no slash here; use directory".into())
+    } else {
+        Ok(text.into())
+    }
 }
 
 fn percentiles(text: &str) -> Parsed<Vec<f64>> {

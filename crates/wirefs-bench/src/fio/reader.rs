@@ -28,13 +28,22 @@ pub(super) fn read(
         value: value.clone(),
         unset_variables: Vec::new(),
     };
-    let arguments: Vec<_> = arguments.iter().map(setting).collect();
+    let (sections, arguments): (Vec<_>, Vec<_>) =
+        arguments.iter().map(setting).partition(|it| it.name == "section");
     let first_job = arguments.iter().position(|setting| setting.name == "name");
     let (for_all, named) = arguments.split_at(first_job.unwrap_or(arguments.len()));
 
     let mut reader = Reader { lenient, ..Reader::default() };
     let mut jobs = match job_file {
-        Some(path) => reader.file_jobs(&file::read(path)?, for_all),
+        Some(path) => {
+            let is_asked =
+                |name: &String| sections.iter().any(|it| it.value.as_ref() == Some(name));
+            let mut all = file::read(path)?;
+            all.retain(|it| {
+                sections.is_empty() || it.name.starts_with("global") || is_asked(&it.name)
+            });
+            reader.file_jobs(&all, for_all)
+        }
         None => Vec::new(),
     };
     let mut global = Job::default();

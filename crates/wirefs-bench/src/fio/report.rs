@@ -70,6 +70,7 @@ impl Entry {
     fn cautions(&self) -> impl Iterator<Item = String> {
         let outcome = &self.outcome;
         let first = match outcome.operations() {
+            0 if self.job.load.create_only => None,
             0 => Some("no operation ran".into()),
             _ => outcome.cache.warning(),
         };
@@ -110,6 +111,7 @@ impl Entry {
             "usr_cpu": self.cpu_percent(outcome.cpu.user),
             "sys_cpu": self.cpu_percent(outcome.cpu.system),
             "cpu_ns_per_op": outcome.cpu_per_operation().map(|time| time.as_nanos() as u64),
+            "verified_bytes": outcome.verified_bytes,
             "engine": outcome.engine,
             "connection": outcome.connection,
             "lifted": self.lifted().collect::<Vec<_>>(),
@@ -167,7 +169,10 @@ impl fmt::Display for Entry {
         let how = outcome.connection.clone().unwrap_or(format!("{}, {caching}", outcome.engine));
         let streams =
             if self.streams > 1 { format!(", {} streams", self.streams) } else { "".into() };
-        let (pattern, block) = (load.pattern.name(), units::size(load.block_bytes));
+        let (pattern, mut block) = (load.pattern.name(), units::size(load.block_bytes));
+        if load.least_block_bytes() < load.block_bytes {
+            block = format!("{} to {block}", units::size(load.least_block_bytes()));
+        }
         let (name, depth) = (load.name.escape_debug(), load.depth);
         writeln!(out, "{name}: {pattern} {block}, depth {depth}{streams}, {how}")?;
         for (label, transfers) in [("read", &outcome.read), ("write", &outcome.write)] {
@@ -185,6 +190,9 @@ impl fmt::Display for Entry {
         }
         if let syncs @ 1.. = outcome.sync.operations {
             writeln!(out, "  sync   {syncs}, {}", self.latency_text(&outcome.sync))?;
+        }
+        if let bytes @ 1.. = outcome.verified_bytes {
+            writeln!(out, "  verify {} as written", units::size(bytes))?;
         }
         for limit in self.lifted() {
             writeln!(out, "  lifted {limit}")?;

@@ -47,22 +47,10 @@ impl<'a> Value<'a> {
         self.size()?.try_into().map_err(|_| "is too large".into())
     }
 
-    /// A size for reads and one for writes: `4k`, `4k,8k`, or `,8k` to set only the second.
-    pub fn size_pair(&mut self) -> Parsed<[Option<u64>; 2]> {
-        self.text()?;
-        let mut parts = self
-            .raw
-            .unwrap_or_default()
-            .split(',')
-            .map(|part| (!part.trim().is_empty()).then(|| self.size_of(part)).transpose());
-        let read = parts.next().unwrap_or(Ok(None))?;
-        Ok([read, parts.next().unwrap_or(Ok(read))?])
-    }
-
-    fn size_of(&mut self, text: &str) -> Parsed<u64> {
+    pub fn size_of(&mut self, text: &str) -> Parsed<u64> {
         let (number, suffix) = split_number(text)?;
         if suffix.contains(['%', '-', ':', '*', '/', '+', 'z']) {
-            return Err("percentages, ranges, zones and arithmetic are not supported".into());
+            return Err("wirefs takes no percentage, range, zone or arithmetic here".into());
         }
         let power = suffix.chars().next().and_then(|unit| "kmgtp".find(unit));
         let Some(power) = power.filter(|_| !text.starts_with(char::is_whitespace)) else {
@@ -85,17 +73,25 @@ impl<'a> Value<'a> {
         Ok(bytes)
     }
 
+    /// Seconds, unless it has a unit.
     pub fn time(&mut self) -> Parsed<Duration> {
+        self.time_in(1_000_000)
+    }
+
+    pub fn time_in(&mut self, default_microseconds: u64) -> Parsed<Duration> {
         self.text()?;
         let text = self.raw.unwrap_or_default();
         let (number, suffix) = split_number(text)?;
         let microseconds = match &*suffix {
-            "" => 1_000_000,
+            "" => default_microseconds,
             _ if text.starts_with(char::is_whitespace)
                 || !suffix.starts_with(char::is_alphabetic) =>
             {
-                self.warn_of_lost_suffix(text, &format!("{number} s"));
-                1_000_000
+                self.warn_of_lost_suffix(
+                    text,
+                    &format!("{number} {}", if default_microseconds == 1 { "µs" } else { "s" }),
+                );
+                default_microseconds
             }
             unit if unit.starts_with("us") => 1,
             unit if unit.starts_with("ms") => 1000,
@@ -166,8 +162,6 @@ mod tests {
         for text in ["", "k", "-1", "50%", "4k*2", "(4*8)", "99999999p", "99999999999999999999"] {
             assert!(value(text, 1024).size().is_err(), "{text:?}");
         }
-        assert_eq!(value("1k,2k", 1024).size_pair(), Ok([Some(1024), Some(2048)]));
-        assert_eq!(value(",2k", 1024).size_pair(), Ok([None, Some(2048)]));
     }
 
     #[test]

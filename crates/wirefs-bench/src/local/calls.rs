@@ -8,20 +8,21 @@ use std::time::Instant;
 
 use super::engine::{Block, OpenFile};
 use crate::error::{Context, Result};
-use crate::plan::{Direction, Next, Operation};
+use crate::picker::{Direction, Operation};
+use crate::plan::Next;
 use crate::stream::{Finished, Stream, lock};
 use crate::usage::Crew;
 
 /// Runs a lane for each block, one of them on this thread, and then `finish`.
 pub(super) fn run(
-    file: &OpenFile,
+    files: &[OpenFile],
     mut blocks: Vec<Block>,
     stream: &Mutex<Stream>,
     finish: impl FnOnce(&mut Stream) -> Result<Finished>,
 ) -> Result<Finished> {
     let own_block = blocks.pop().expect("the depth is at least 1");
     let halt = lock(stream).control.halt.clone();
-    let run_lane = |block| lane(file, block, stream).inspect_err(|_| halt.cancel());
+    let run_lane = |block| lane(files, block, stream).inspect_err(|_| halt.cancel());
     // Helpers wait here after their work, because a thread's CPU time cannot be read once it ends.
     let exit = RwLock::new(());
     thread::scope(|scope| {
@@ -44,17 +45,22 @@ pub(super) fn run(
     })
 }
 
-fn lane(file: &OpenFile, mut block: Block, stream: &Mutex<Stream>) -> Result<()> {
+fn lane(files: &[OpenFile], mut block: Block, stream: &Mutex<Stream>) -> Result<()> {
     let mut now = Instant::now();
     let mut next = lock(stream).next(now);
     loop {
         match next {
             Next::Transfer(operation) => {
-                let bytes = file.moved(operation, transfer(file, &mut block, operation))?;
-                (now, next) = Stream::advance(stream, operation.direction, bytes, now);
+                let file = &files[operation.file];
+                file.load(&mut block, operation);
+                let result = transfer(file, &mut block, operation);
+                let bytes = file.moved(&block, operation, result)?;
+                (now, next) = Stream::advance(stream, operation, bytes, now);
                 continue;
             }
-            Next::Sync(durability) => file.flush(durability).map(|()| lock(stream).synced(now))?,
+            Next::Sync(durability, file) => {
+                files[file].flush(durability).map(|()| lock(stream).synced(now))?
+            }
             Next::Wait(time) => thread::sleep(time),
             Next::Done => return Ok(()),
         }

@@ -16,11 +16,12 @@ use wirefs_sys::ring::Ring;
 use super::{calls, ring};
 use crate::cache::{self, Backing, Evidence};
 use crate::error::{Context, Error, Result};
-use crate::folder::{Engine, Task};
-use crate::plan::{Direction, Operation};
+use crate::folder::{Assignment, Engine, Task};
+use crate::picker::{Direction, Operation};
 use crate::stream::{Control, Finished, Stream};
 use crate::usage::Crew;
-use crate::workload::{Durability, Queueing};
+use crate::verify::Stamp;
+use crate::workload::{Durability, Queueing, Workload};
 
 /// The memory for one operation: more than one buffer if it is larger than a buffer can be.
 pub(super) type Block = Vec<Buffer>;
@@ -29,59 +30,69 @@ pub(super) struct OpenFile {
     pub file: File,
     path: PathBuf,
     direct: bool,
+    stamp: Option<Stamp>,
+    checks_reads: bool,
 }
 
 pub(super) struct LocalEngine<'a> {
     task: Task<'a>,
-    file: OpenFile,
+    files: Vec<OpenFile>,
     blocks: Vec<Block>,
     ring: Option<Ring<ring::Issued>>,
     warnings: Vec<String>,
 }
 
 impl<'a> LocalEngine<'a> {
-    pub fn open(path: PathBuf, task: Task<'a>) -> Result<Self> {
+    pub fn open(folder: &Path, task: Task<'a>) -> Result<Self> {
         let workload = task.workload;
-        let file = OpenFile { file: open(&path, task)?, path, direct: workload.direct };
-        file.prepare(task)?;
+        let open = |assignment: &Assignment| {
+            let (path, stamp) = (folder.join(&assignment.name), task.stamp(assignment));
+            let (direct, checks_reads) = (workload.direct, workload.checks_reads());
+            let file = OpenFile { file: open(&path, task)?, path, direct, stamp, checks_reads };
+            file.prepare(workload, assignment).map(|()| file)
+        };
+        let files = task.files.iter().map(open).collect::<Result<Vec<_>>>()?;
         let mut warnings = Vec::new();
         let wants_ring = match workload.engine {
             Queueing::ByDepth => workload.depth > 1,
             queueing => queueing == Queueing::Ring,
         };
-        let ring = wants_ring.then(|| Ring::new(file.file.try_clone()?.into(), workload.depth));
+        let ring = wants_ring.then(|| {
+            let clones = files.iter().map(|file| file.file.try_clone().map(Into::into));
+            Ring::new(clones.collect::<io::Result<_>>()?, workload.depth)
+        });
         let ring = ring.transpose().unwrap_or_else(|error| {
             warnings
                 .push(format!("io_uring is not available ({error}), so threads keep the depth"));
             None
         });
-        Ok(Self { task, file, blocks: blocks(task), ring, warnings })
+        Ok(Self { task, files, blocks: blocks(task), ring, warnings })
     }
 }
 
 impl Engine for LocalEngine<'_> {
     fn run(self: Box<Self>, control: Control) -> Result<Finished> {
-        let Self { task, file, blocks, ring, warnings } = *self;
+        let Self { task, files, blocks, ring, warnings } = *self;
         let workload = task.workload;
         let crew = Crew::of_this_thread(ring.is_some() || workload.depth > 1);
         let mut stream = Stream::start(workload, task.plan(), crew, control);
         let finish = |stream: &mut Stream, engine| {
             if stream.needs_final_sync(workload) {
-                file.sync(Durability::DataAndMetadata, stream)?;
+                files.iter().try_for_each(|file| file.sync(Durability::DataAndMetadata, stream))?;
             }
             Ok(stream.finish(engine))
         };
         let mut finished = match ring {
             Some(mut ring) => {
-                ring::run(&mut ring, &file, blocks, &mut stream)?;
+                ring::run(&mut ring, &files, blocks, &mut stream)?;
                 finish(&mut stream, "io_uring")
             }
             None => {
                 let engine = if workload.depth == 1 { "psync" } else { "threads" };
-                calls::run(&file, blocks, &Mutex::new(stream), |stream| finish(stream, engine))
+                calls::run(&files, blocks, &Mutex::new(stream), |stream| finish(stream, engine))
             }
         }?;
-        finished.outcome.cache = file.evidence(task, &finished).verdict(workload);
+        finished.outcome.cache = files[0].evidence(task, &finished).verdict(workload);
         finished.outcome.warnings.extend(warnings);
         Ok(finished)
     }
@@ -124,10 +135,13 @@ fn blocks(task: Task) -> Vec<Block> {
 }
 
 impl OpenFile {
-    fn prepare(&self, task: Task) -> Result<()> {
-        let (workload, region) = (task.workload, &task.file.region);
+    fn prepare(
+        &self,
+        workload: &Workload,
+        Assignment { region, is_scratch, .. }: &Assignment,
+    ) -> Result<()> {
         let length = region.end - region.start;
-        if workload.preallocate && task.file.is_scratch && !workload.pattern.reads() {
+        if workload.preallocate && *is_scratch && !workload.pattern.reads() {
             match fallocate(&self.file, FallocateFlags::empty(), region.start, length) {
                 Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
                 Err(error) => Err(error)
@@ -151,14 +165,43 @@ impl OpenFile {
         Ok(())
     }
 
+    /// Gives `block` the length of `operation`, and the contents of a write that is to be verified.
+    pub fn load(&self, block: &mut Block, operation: Operation) {
+        let mut parts = operation.parts(MAX_PAYLOAD_BYTES);
+        for buffer in block {
+            let (offset, len) = parts.next().unwrap_or_default();
+            buffer.set_len(len);
+            if let Some(stamp) =
+                self.stamp.as_ref().filter(|_| operation.direction == Direction::Write)
+            {
+                stamp.fill(buffer, offset);
+            }
+        }
+    }
+
+    fn check(&self, block: &Block, operation: Operation) -> io::Result<()> {
+        let Some(stamp) = &self.stamp else { return Ok(()) };
+        let mut parts = block.iter().zip(operation.parts(MAX_PAYLOAD_BYTES));
+        parts.try_for_each(|(buffer, (offset, _))| stamp.check(buffer, offset))
+    }
+
     /// Turns a system call's result into the bytes moved, or an error that says where.
-    pub fn moved(&self, operation: Operation, result: io::Result<usize>) -> Result<usize> {
+    pub fn moved(
+        &self,
+        block: &Block,
+        operation: Operation,
+        result: io::Result<usize>,
+    ) -> Result<usize> {
         let misaligned = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::INVAL);
         let result = match result {
             Ok(0) if operation.direction == Direction::Read => {
                 Err(io::ErrorKind::UnexpectedEof.into())
             }
             Ok(0) => Err(io::ErrorKind::WriteZero.into()),
+            Ok(bytes) if self.checks_reads && bytes < operation.bytes => {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+            Ok(bytes) if self.checks_reads => self.check(block, operation).map(|()| bytes),
             Err(error) if self.direct && misaligned(&error) => Err(io::Error::new(
                 error.kind(),
                 "direct I/O needs bs and offset to be multiples of the device's sector size",
@@ -190,7 +233,7 @@ impl OpenFile {
         Evidence {
             backing,
             direct: self.direct,
-            region_bytes: task.file.region.end - task.file.region.start,
+            region_bytes: task.files.iter().map(|file| file.region.end - file.region.start).sum(),
             read_bytes,
             fetched_bytes: counted.then_some(finished.fetched_bytes),
         }

@@ -64,6 +64,6 @@ impl Folder for LocalFolder {
     }
 
     fn engine<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Engine + 'a>> {
-        Ok(Box::new(engine::LocalEngine::open(self.0.join(&task.file.name), task)?))
+        Ok(Box::new(engine::LocalEngine::open(&self.0, task)?))
     }
 }

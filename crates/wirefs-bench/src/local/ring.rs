@@ -7,22 +7,23 @@ use wirefs_sys::ring::Ring;
 
 use super::engine::{Block, OpenFile};
 use crate::error::{Context, Result};
-use crate::plan::{Direction, Next, Operation};
+use crate::picker::{Direction, Operation};
+use crate::plan::Next;
 use crate::stream::Stream;
 
 pub(super) type Issued = (Operation, Instant);
 
 pub(super) fn run(
     ring: &mut Ring<Issued>,
-    file: &OpenFile,
+    files: &[OpenFile],
     mut idle: Vec<Block>,
     stream: &mut Stream,
 ) -> Result<()> {
     let reap = |ring: &mut Ring<Issued>, idle: &mut Vec<Block>, stream: &mut Stream, timeout| {
         if let Some(done) = ring.complete(timeout).doing(|| "wait on io_uring".into())? {
             let (operation, issued) = done.tag;
-            let bytes = file.moved(operation, done.result)?;
-            stream.transferred(operation.direction, bytes, issued..Instant::now());
+            let bytes = files[operation.file].moved(&done.buffers, operation, done.result)?;
+            stream.transferred(operation, bytes, issued..Instant::now());
             idle.push(done.buffers);
         }
         Ok(())
@@ -34,10 +35,12 @@ pub(super) fn run(
         let now = Instant::now();
         let sync = match stream.next(now) {
             Next::Transfer(operation) => {
-                let block = idle.pop().expect("one was just reaped");
+                let mut block = idle.pop().expect("one was just reaped");
+                files[operation.file].load(&mut block, operation);
+                let at = (operation.file, operation.offset);
                 let submitted = match operation.direction {
-                    Direction::Read => ring.read((operation, now), block, operation.offset),
-                    Direction::Write => ring.write((operation, now), block, operation.offset),
+                    Direction::Read => ring.read((operation, now), block, at),
+                    Direction::Write => ring.write((operation, now), block, at),
                 };
                 submitted.doing(|| "submit to io_uring".into())?;
                 continue;
@@ -50,13 +53,13 @@ pub(super) fn run(
                 reap(ring, &mut idle, stream, Some(time))?;
                 continue;
             }
-            Next::Sync(durability) => Some(durability),
+            Next::Sync(durability, file) => Some((durability, file)),
             Next::Done => None,
         };
         while ring.in_flight() > 0 {
             reap(ring, &mut idle, stream, None)?;
         }
-        let Some(durability) = sync else { return Ok(()) };
-        file.sync(durability, stream)?;
+        let Some((durability, file)) = sync else { return Ok(()) };
+        files[file].sync(durability, stream)?;
     }
 }

@@ -1,4 +1,4 @@
-//! Many reads and writes of one file at once, through io_uring.
+//! Many reads and writes of some files at once, through io_uring.
 
 mod transfers;
 
@@ -17,7 +17,7 @@ pub use transfers::{Direction, FileTransfer, Transfer, TransferRing};
 /// Dropping it waits for the operations in flight.
 pub struct Ring<Tag> {
     ring: IoUring,
-    file: OwnedFd,
+    files: Vec<OwnedFd>,
     slots: Vec<Slot<Tag>>,
     free_slots: Vec<usize>,
 }
@@ -38,36 +38,43 @@ pub struct Completion<Tag> {
 
 impl<Tag> Ring<Tag> {
     /// Fails where io_uring is missing, forbidden, or too old for plain reads (before Linux 5.6).
-    pub fn new(file: OwnedFd, depth: u32) -> io::Result<Self> {
+    pub fn new(files: Vec<OwnedFd>, depth: u32) -> io::Result<Self> {
         let ring = IoUring::new(depth)?;
         if !ring.params().is_feature_rw_cur_pos() {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let slots = (0..depth).map(|_| Slot { operation: None, vectors: Vec::new() }).collect();
-        Ok(Self { ring, file, slots, free_slots: (0..depth as usize).collect() })
+        Ok(Self { ring, files, slots, free_slots: (0..depth as usize).collect() })
     }
 
     pub fn in_flight(&self) -> usize {
         self.slots.len() - self.free_slots.len()
     }
 
-    /// Starts to fill `buffers`, in order, from `offset`.
+    /// Starts to fill `buffers`, in order, from a file, by its index, at an offset.
     ///
     /// # Panics
     /// If the ring is at its depth.
-    pub fn read(&mut self, tag: Tag, buffers: Vec<Buffer>, offset: u64) -> io::Result<()> {
-        self.start(false, tag, buffers, offset)
+    pub fn read(&mut self, tag: Tag, buffers: Vec<Buffer>, at: (usize, u64)) -> io::Result<()> {
+        self.start(false, tag, buffers, at)
     }
 
-    /// Starts to write `buffers`, in order, at `offset`.
+    /// Starts to write `buffers`, in order, to a file, by its index, at an offset.
     ///
     /// # Panics
     /// If the ring is at its depth.
-    pub fn write(&mut self, tag: Tag, buffers: Vec<Buffer>, offset: u64) -> io::Result<()> {
-        self.start(true, tag, buffers, offset)
+    pub fn write(&mut self, tag: Tag, buffers: Vec<Buffer>, at: (usize, u64)) -> io::Result<()> {
+        self.start(true, tag, buffers, at)
     }
 
-    fn start(&mut self, write: bool, tag: Tag, buffers: Vec<Buffer>, at: u64) -> io::Result<()> {
+    fn start(
+        &mut self,
+        write: bool,
+        tag: Tag,
+        buffers: Vec<Buffer>,
+        (file, at): (usize, u64),
+    ) -> io::Result<()> {
+        let file = types::Fd(self.files[file].as_raw_fd());
         let index = self.free_slots.pop().expect("the ring is at its depth");
         let slot = &mut self.slots[index];
         slot.vectors.clear();
@@ -76,7 +83,6 @@ impl<Tag> Ring<Tag> {
             iov_len: buffer.len(),
         }));
         slot.operation = Some((tag, buffers));
-        let file = types::Fd(self.file.as_raw_fd());
         let entry = match (write, &slot.vectors[..]) {
             (false, [one]) => {
                 opcode::Read::new(file, one.iov_base.cast(), one.iov_len as u32).offset(at).build()
@@ -92,7 +98,7 @@ impl<Tag> Ring<Tag> {
             }
         };
         // SAFETY: the slot keeps the buffers and vectors, untouched, until `take` sees this entry
-        // complete, and `drop` waits for that or leaks them. The file lives as long as the ring.
+        // complete, and `drop` waits for that or leaks them. The files live as long as the ring.
         unsafe { self.ring.submission().push(&entry.user_data(index as u64)) }
             .expect("the submission queue has an entry for every slot");
         self.enter(0)
@@ -159,7 +165,7 @@ mod tests {
     use crate::buffer::{Budget, Pool};
 
     fn ring(file: impl Into<OwnedFd>) -> Ring<u8> {
-        Ring::new(file.into(), 2).unwrap()
+        Ring::new(vec![file.into()], 2).unwrap()
     }
 
     fn buffers(parts: &[&[u8]]) -> Vec<Buffer> {
@@ -176,13 +182,13 @@ mod tests {
     #[ignore = "needs io_uring, which some systems forbid"]
     fn what_is_written_reads_back_and_the_end_is_short() {
         let mut ring = ring(tempfile::tempfile().unwrap());
-        ring.write(1, buffers(&[b"ab", b"cd"]), 0).unwrap();
-        ring.write(2, buffers(&[b"ef"]), 4).unwrap();
+        ring.write(1, buffers(&[b"ab", b"cd"]), (0, 0)).unwrap();
+        ring.write(2, buffers(&[b"ef"]), (0, 4)).unwrap();
         for _ in 0..2 {
             let done = ring.complete(None).unwrap().unwrap();
             assert_eq!(done.result.unwrap(), if done.tag == 1 { 4 } else { 2 });
         }
-        ring.read(3, buffers(&[b"...", b"..."]), 1).unwrap();
+        ring.read(3, buffers(&[b"...", b"..."]), (0, 1)).unwrap();
         let done = ring.complete(Some(Duration::from_secs(60))).unwrap().unwrap();
         assert_eq!(done.result.unwrap(), 5);
         assert_eq!([&done.buffers[0][..], &done.buffers[1][..]], [b"bcd", b"ef."]);
@@ -194,7 +200,7 @@ mod tests {
     fn a_failed_operation_returns_its_buffers() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut ring = ring(std::fs::File::open(file.path()).unwrap());
-        ring.write(0, buffers(&[b"x"]), 0).unwrap();
+        ring.write(0, buffers(&[b"x"]), (0, 0)).unwrap();
         let done = ring.complete(None).unwrap().unwrap();
         assert_eq!(done.result.unwrap_err().raw_os_error(), Some(libc::EBADF));
         assert_eq!(&done.buffers[0][..], b"x");
