@@ -1,5 +1,7 @@
 //! `wirefs doctor` and `wirefs agent` as users run them, on loopback.
 
+mod served;
+
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
@@ -59,6 +61,7 @@ fn a_folder_and_an_agent_give_a_ladder_and_leave_nothing_behind() {
     let mut found = layers(&printed);
     found.dedup();
     assert_eq!(found, ["wire", "rpc", "disk", "mount"]);
+    assert_eq!(printed["everyday"].as_array().unwrap().len(), 3 + 5, "{}", printed["notes"]);
     assert_eq!(entries(target.path()), 0);
     assert!(std::fs::read_to_string(results.path().join("page.html")).unwrap().contains("<svg"));
 
@@ -102,6 +105,8 @@ fn mistakes_are_named_before_anything_is_measured() {
         (&["doctor", ".", "--save", "missing/report"], 1, "no such folder"),
         (&["doctor", "notes", "--peer", "127.0.0.1"], 2, "--peer"),
         (&["doctor", "--time", "0"], 2, "--time"),
+        (&["doctor", ".", "--watch"], 1, "not on an NFS mount"),
+        (&["doctor", "nfs://127.0.0.1:1/", "--fleet=2"], 2, "need a folder"),
         (&["agent"], 2, "--allow"),
         (&["agent", "--allow", "everyone"], 2, "not an address"),
         (&["agent", "--allow", "127.0.0.1", "--scratch", "missing"], 1, "cannot use missing"),
@@ -111,4 +116,40 @@ fn mistakes_are_named_before_anything_is_measured() {
         assert_eq!(output.status.code(), Some(status), "{message}");
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn a_target_that_cannot_be_written_is_read() {
+    let served = served::Served::start("ro");
+    std::fs::create_dir(served.export.join("folder")).unwrap();
+    std::fs::write(served.export.join("folder/data"), vec![1; 3 << 20]).unwrap();
+    let url = format!("nfs://127.0.0.1:{}{}", served.port, served.export.display());
+    // The agent is named, so that none is looked for at its usual port.
+    let scratch = tempfile::tempdir().unwrap();
+    let agent = Agent::start(scratch.path());
+    let printed = report(
+        wirefs(&["doctor", &url, "--peer", &agent.1, "--time=1", "--json"]).output().unwrap(),
+    );
+    let nfs =
+        printed["rungs"].as_array().unwrap().iter().find(|rung| rung["layer"] == "nfs").unwrap();
+    assert!(nfs["read"].is_object() && nfs["write"].is_null());
+    assert!(printed["notes"].to_string().contains("Reads are of folder/data"));
+    assert!(printed["verdict"]["summary"].to_string().contains("Not measured: writes"));
+}
+
+#[test]
+fn doctors_that_start_together_give_one_report_and_leave_nothing() {
+    let target = tempfile::tempdir().unwrap();
+    let start = |_| {
+        let mut doctor = wirefs(&["doctor", "--time=1", "--file-size=8", "--json"]);
+        doctor.arg(target.path()).env("OMPI_COMM_WORLD_SIZE", "3").stdout(Stdio::piped());
+        doctor.spawn().unwrap()
+    };
+    let outputs = [1, 2, 3].map(start).map(|doctor| doctor.wait_with_output().unwrap());
+    assert!(outputs.iter().all(|output| output.status.success()));
+    let mut reports = outputs.into_iter().filter(|output| !output.stdout.is_empty()).map(report);
+    let nodes = reports.next().unwrap()["fleet"].as_array().unwrap().clone();
+    assert!(reports.next().is_none() && nodes.len() == 3);
+    assert!(nodes.iter().all(|node| node["write"].as_array().unwrap().len() == 3));
+    assert_eq!(entries(target.path()), 0);
 }

@@ -32,7 +32,8 @@ set_read_ahead() { echo "$1" >"/sys/class/bdi/$(mountpoint --fs-devno $MOUNT)/re
 plant() { # FAULT STRENGTH
   local options=nconnect=2 read_ahead=16384 slots=64 threads=8 transport=tcp
   case $1 in
-    slow-disk) make_disk "mbps=$2" ;;
+    slow-disk) make_disk "mbps=${2%-no-agent}" ;;
+    slow-sync) make_disk irqmode=2 "completion_nsec=${2}000000" ;;
     few-server-threads) make_disk irqmode=2 completion_nsec=10000000 ;;
     *) make_export tmpfs 2G ;;
   esac
@@ -40,7 +41,11 @@ plant() { # FAULT STRENGTH
     healthy) transport=$2 ;;
     defaults) options='' read_ahead=128 transport=$2 ;;
     small-io-size) options+=,rsize=$2,wsize=$2 ;;
-    slow-disk) ;;
+    slow-disk | slow-sync | busy-host) ;;
+    no-attribute-cache) options+=,$2 ;;
+    packet-loss) tc qdisc add dev lo root netem loss "$2" limit 10000 ;;
+    high-latency) tc qdisc add dev lo root netem delay "$(($2 / 2))ms" limit 10000 ;;
+    read-only) options+=,ro && head -c 16M /dev/urandom >$EXPORT/data ;;
     slow-link) tc qdisc add dev lo root netem rate "$2" limit 10000 ;;
     few-server-threads) threads=$2 ;;
     few-slots) slots=$2 ;;
@@ -51,14 +56,21 @@ plant() { # FAULT STRENGTH
   echo "$slots" >/sys/module/nfs/parameters/max_session_slots
   share_export
   echo "$threads" >/proc/fs/nfsd/threads
-  start_agent
+  [[ $2 == *-no-agent ]] || start_agent
   mount_export 4.2 "$transport" "$options"
   set_read_ahead "$read_ahead"
+  if [[ $1 == busy-host ]]; then
+    fio --name=other --ioengine=cpuio --cpuload="$2" --numjobs=2 --thread --time_based --runtime=1h &>/dev/null &
+    OTHER_JOB=$!
+    sleep 3
+  fi
 }
 
 uproot() {
+  if [[ ${OTHER_JOB-} ]]; then kill -KILL "$OTHER_JOB" && OTHER_JOB=''; fi
   umount $MOUNT
-  stop_agent
+  if agent_is_ready; then stop_agent; fi
+  rm -f $EXPORT/data
   expect "what was left in the export" "$(find $EXPORT -type f)" ""
   wait_until 30 unshare_export
   wait_until 30 umount $EXPORT

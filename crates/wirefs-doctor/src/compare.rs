@@ -2,60 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
-use crate::report::{Direction, Figure, Host, Layer, Report, Rung};
+use crate::report::{
+    Comparison, Direction, Figure, Layer, Report, Rung, RungChange, SettingChange,
+};
 use crate::units::{percent, rate};
 
 /// However steady the samples within each run, two runs differ by this factor for no reason.
 const LEAST_CHANGE: f64 = 1.2;
 /// The noise that is assumed of a figure with one sample.
 const UNKNOWN_NOISE: f64 = 0.15;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Comparison {
-    /// The baseline's host and time.
-    pub baseline: String,
-    pub summary: Vec<String>,
-    /// The layer where the change starts.
-    pub read: Option<Layer>,
-    pub write: Option<Layer>,
-    pub rungs: Vec<RungChange>,
-    pub settings: Vec<SettingChange>,
-    /// The ids that only this report has, and that only the baseline has.
-    pub new_findings: Vec<String>,
-    pub gone_findings: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RungChange {
-    pub layer: Layer,
-    pub variant: String,
-    pub direction: Direction,
-    pub before: f64,
-    pub after: f64,
-    /// Whether the difference is more than the noise of the two figures.
-    pub changed: bool,
-}
-
-impl RungChange {
-    pub fn difference(&self) -> String {
-        format!("{:+.0}%", (self.after / self.before - 1.0) * 100.0)
-    }
-
-    /// Halving and doubling are changes of the same size.
-    fn size(&self) -> f64 {
-        (self.after / self.before).ln().abs()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SettingChange {
-    pub name: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
-}
 
 impl Report {
     /// Adds to this report what has changed since `baseline`.
@@ -84,62 +39,6 @@ impl Report {
             gone_findings: only_in(baseline, self),
         });
     }
-
-    /// Where and when it was made.
-    pub(crate) fn origin(&self) -> String {
-        let host = self.client().map_or("imported", |host| &host.name);
-        format!("{host}, {}", self.created)
-    }
-
-    /// Every setting, under a name that does not depend on what a host or a port is called.
-    pub(crate) fn settings(&self) -> BTreeMap<String, String> {
-        let mut settings = BTreeMap::new();
-        for (index, host) in self.hosts.iter().enumerate() {
-            let role = match index {
-                0 => "client".into(),
-                1 => "server".into(),
-                _ => format!("server{index}"),
-            };
-            settings.extend(host_settings(host).map(|(name, v)| (format!("{role}.{name}"), v)));
-        }
-        if let Some(mount) = &self.mount {
-            let options = mount.options.iter().filter(|(name, _)| !name.ends_with("addr"));
-            let options = options.map(|(name, value)| {
-                (name.as_str(), Some(if value.is_empty() { "set".into() } else { value.clone() }))
-            });
-            let others = [
-                ("file_system", Some(mount.file_system.clone())),
-                ("read_ahead_kb", mount.read_ahead_bytes.map(|bytes| (bytes >> 10).to_string())),
-                ("connections", mount.connections.map(|count| count.to_string())),
-            ];
-            let all = options.chain(others);
-            settings
-                .extend(all.filter_map(|(name, value)| Some((format!("mount.{name}"), value?))));
-        }
-        settings
-    }
-}
-
-fn host_settings(host: &Host) -> impl Iterator<Item = (String, String)> {
-    let ports = host.ports_that_matter().enumerate().flat_map(|(index, port)| {
-        let number = |value: Option<u64>| value.map(|value| value.to_string());
-        let fields = [
-            ("name", Some(port.name.clone())),
-            ("state", Some(if port.up { "up" } else { "down" }.into())),
-            ("rate", port.bytes_per_second.map(rate)),
-            ("mtu", number(port.mtu)),
-            ("pcie", port.pcie.map(|pcie| pcie.to_string())),
-            ("numa_node", number(port.numa_node)),
-            ("driver", port.driver.clone()),
-            ("firmware", port.firmware.clone()),
-            ("traffic_class", number(port.traffic_class)),
-        ];
-        let named = move |(name, value): (&str, Option<String>)| {
-            Some((format!("port{}.{name}", index + 1), value?))
-        };
-        fields.into_iter().filter_map(named)
-    });
-    host.settings.clone().into_iter().chain(ports)
 }
 
 fn setting_changes(baseline: &Report, report: &Report) -> Vec<SettingChange> {
@@ -199,7 +98,19 @@ fn origin(changes: &[RungChange], direction: Direction) -> Option<&RungChange> {
     let changed = || changes.iter().filter(|c| c.changed && c.direction == direction);
     let largest = changed().map(RungChange::size).reduce(f64::max)?;
     let large = changed().filter(|change| change.size() >= largest * 0.6);
-    large.min_by(|a, b| a.layer.cmp(&b.layer).then(b.size().total_cmp(&a.size())))
+    let lowest_first = |a: &&RungChange, b: &&RungChange| {
+        a.layer.cmp(&b.layer).then(b.size().total_cmp(&a.size()))
+    };
+    let sure = large.min_by(lowest_first)?;
+    // Noise may leave a layer's own change in doubt, but not when the one above has moved with it.
+    let carries_it = |it: &&RungChange| {
+        it.direction == direction
+            && it.layer < sure.layer.min(Layer::Disk)
+            && sure.layer != Layer::Disk
+            && (it.after < it.before) == (sure.after < sure.before)
+            && it.size() >= sure.size() * 0.8
+    };
+    changes.iter().filter(carries_it).min_by(lowest_first).or(Some(sure))
 }
 
 fn describe(change: &RungChange) -> String {

@@ -3,15 +3,19 @@
 //! [`examine`] measures each layer, with an [`Agent`] at the far end, and returns a [`Report`].
 //! The verdict is a pure function of a report's measurements, so a saved one can be judged again.
 //!
+//! Modules import downwards only, in the order that `tests/layers.rs` lists.
+//!
 //! A part of wirefs with no stable interface: programs read the JSON of `wirefs doctor`.
 
 mod agent;
 mod compare;
 mod exam;
+mod gate;
 mod host;
 mod import;
 mod render;
 mod report;
+mod saved;
 mod scratch;
 mod units;
 mod verdict;
@@ -21,7 +25,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use agent::{AGENT_PORT, Agent, AgentSettings, self_test};
-pub use exam::{Plan, Progress, examine};
+pub use exam::{Fleet, Plan, Progress, examine, watch};
 pub use report::Report;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,13 +1,13 @@
 //! The files that the doctor and the agent load, and how one sample of a load is taken.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use wirefs_bench::{Bench, Cache, Pattern, Target, Workload};
 
-use crate::report::{Direction, Shape};
+use crate::report::{Direction, Shape, Work};
 use crate::units::MIB;
 use crate::{Error, Result};
 
@@ -52,13 +52,14 @@ impl Load {
 pub struct Files {
     pub target: Target,
     name: String,
+    /// A file of the user's, where none can be written. It serves loads of one stream that read.
+    pub existing: Option<PathBuf>,
     pub bytes: u64,
 }
 
 impl Files {
     pub fn new(target: Target, bytes: u64) -> Self {
-        let name = format!("{PREFIX}{:08x}", RandomState::new().hash_one(()) as u32);
-        Self { target, name, bytes }
+        Self { target, name: unique_name(), existing: None, bytes }
     }
 
     /// Files that take about `slice` to write and sync, so that no sample takes much longer.
@@ -90,12 +91,17 @@ impl Files {
 
     /// The same files, reached in another way.
     pub fn through(&self, target: Target) -> Self {
-        Self { target, name: self.name.clone(), bytes: self.bytes }
+        Self { target, ..self.clone() }
     }
 
     /// The names of the files that a load of `streams` uses.
-    pub fn names(&self, streams: u32) -> Vec<String> {
-        (0..streams).map(|stream| format!("{}-{streams}.{stream}.0", self.name)).collect()
+    pub fn names(&self, streams: u32) -> Vec<PathBuf> {
+        let name = |stream| {
+            self.existing
+                .clone()
+                .unwrap_or_else(|| format!("{}-{streams}.{stream}.0", self.name).into())
+        };
+        (0..streams).map(name).collect()
     }
 
     /// One pass over the files. Writes end with a sync, inside the measured time.
@@ -104,12 +110,14 @@ impl Files {
         let pattern = match (load.direction, load.random) {
             (Direction::Read, false) => Pattern::Read,
             (Direction::Read, true) => Pattern::RandomRead,
-            (Direction::Write, _) => Pattern::Write,
+            (Direction::Write, false) => Pattern::Write,
+            (Direction::Write, true) => Pattern::RandomWrite,
         };
         let bytes = self.bytes / u64::from(streams);
         let mut workload = Workload::new(pattern, block_bytes.min(bytes), bytes);
         workload.name = format!("{}-{streams}", self.name);
         (workload.streams, workload.depth, workload.direct) = (streams, depth, load.direct);
+        workload.filenames.extend(self.existing.clone());
         workload.end_fsync = load.direction == Direction::Write;
         workload
     }
@@ -129,6 +137,25 @@ impl Files {
         let shape = Shape { block_bytes: MIB, streams: 1, depth: 8 };
         bench.run(&self.target, &self.workload(Load::direct(Direction::Read, shape)))?;
         Ok(())
+    }
+
+    /// Operations a second of `work` within the file of one stream, for about `slice`.
+    pub fn pace(&self, bench: &mut Bench, work: Work, slice: Duration) -> Result<f64> {
+        self.fill(bench, 1)?;
+        let depth = if matches!(work, Work::RandomReads | Work::RandomWrites) { 16 } else { 1 };
+        let shape = Shape { block_bytes: 4096, streams: 1, depth };
+        let direction = Direction::BOTH[usize::from(work.writes())];
+        let mut workload = self.workload(Load { direction, shape, direct: true, random: true });
+        (workload.runtime, workload.time_based) = (Some(slice), work != Work::RandomReads);
+        match work {
+            Work::SingleReads => workload.size_bytes = Some(shape.block_bytes),
+            Work::SyncedWrites => {
+                workload.direct = false;
+                workload.sync_each_write();
+            }
+            _ => {}
+        }
+        Ok(bench.run(&self.target, &workload)?.operations_per_second())
     }
 
     /// Runs `load` for about `slice`, with `evict` before each pass if it is given.
@@ -163,6 +190,10 @@ impl Files {
             }
         }
     }
+}
+
+pub fn unique_name() -> String {
+    format!("{PREFIX}{:08x}", RandomState::new().hash_one(()) as u32)
 }
 
 /// How large a scratch file in `folder` may be.

@@ -14,6 +14,15 @@ pub fn rate(bytes_per_second: f64) -> String {
     format!("{} MB/s", megabytes(bytes_per_second))
 }
 
+/// Operations a second.
+pub fn pace(per_second: f64) -> String {
+    format!("{per_second:.0}/s")
+}
+
+pub fn millis(seconds: f64) -> String {
+    format!("{:.*} ms", 1 + usize::from(seconds < 1e-3), seconds * 1e3)
+}
+
 pub fn size(bytes: u64) -> String {
     match bytes {
         MIB.. if bytes.is_multiple_of(MIB) => format!("{} MiB", bytes / MIB),

@@ -114,3 +114,59 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+fn job(options: &str, figures: &str) -> String {
+    let job = format!(r#"{{"jobname":"j","job options":{{"direct":"1",{options}}},{figures}}}"#);
+    format!(r#"{{"fio version":"fio-3.33","jobs":[{job}]}}"#)
+}
+
+#[test]
+fn fios_other_ways_to_report_are_read() {
+    let report = |rate| job(r#""bs":"1m""#, &format!(r#""read":{{"bw_bytes":{rate}}}"#));
+    assert_eq!(rates(&[&format!("{}\n{}", report(900), report(200))]), [[Some(200.0), None]]);
+    assert_eq!(rates(&[&report(7).replace("fio version", "wirefs version")]), [[Some(7.0), None]]);
+    let unified = |pattern| job(&format!(r#""rw":"{pattern}""#), r#""mixed":{"bw_bytes":5}"#);
+    assert_eq!(rates(&[&unified("randwrite")]), [[None, Some(5.0)]]);
+    assert!(import(&[&unified("randrw")]).unwrap_err().contains("unified_rw_reporting"));
+}
+
+#[test]
+fn perftest_that_reports_both_ends_is_halved_once() {
+    let table = |title, rate| {
+        format!(
+            "{title}\n #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec]\n 1048576 5 0 {rate}\n"
+        )
+    };
+    let text = [
+        ("RDMA_Write Bidirectional BW Test", 160),
+        ("Local results:", 80),
+        ("Remote results:", 80),
+    ];
+    assert_eq!(
+        rates(&[&text.map(|(title, rate)| table(title, rate)).concat()]),
+        [[Some(1e10), None]]
+    );
+}
+
+#[test]
+fn a_job_far_below_its_wire_is_never_called_well_and_small_blocks_are_not_compared() {
+    let wire = WRITE_BW.replace("22.42", "10498.05");
+    let judged = |block| {
+        import(&[&wire, &job(&format!(r#""bs":"{block}""#), r#""write":{"bw_bytes":24e6}"#)])
+            .unwrap()
+    };
+    let large = judged("1m");
+    assert_eq!(
+        [&large["findings"][0]["id"], &large["findings"][0]["severity"]],
+        ["unexplained-loss", "limit"]
+    );
+    assert!(
+        large["findings"][0]["evidence"].to_string().contains("0% of wire in the other direction")
+    );
+    assert_eq!(import(&[&wire, LST]).unwrap()["findings"][0]["id"], "unexplained-loss");
+
+    let small = judged("4k")["verdict"].to_string();
+    assert!(
+        small.contains("4 KiB") && small.contains("not judged") && !small.contains("loses most")
+    );
+}

@@ -250,3 +250,138 @@ fn names_stay_text_in_the_page_the_terminal_and_the_commands() {
     let unmount = finding(&report, "rdma-unused").unwrap()["commands"][0].clone();
     assert_eq!(shlex::split(unmount.as_str().unwrap()).unwrap(), ["umount", name]);
 }
+
+fn ids(report: &Report) -> Vec<String> {
+    let findings = value(report)["findings"].as_array().unwrap().clone();
+    findings.iter().map(|finding| finding["id"].as_str().unwrap().into()).collect()
+}
+
+fn set_options(report: &mut Value, options: &[(&str, &str)]) {
+    options.iter().for_each(|(name, value)| report["mount"]["options"][name] = json!(value));
+}
+
+#[test]
+fn each_cause_beside_the_streams_comes_first() {
+    let paces = |sync| {
+        let rung = |work, pace| json!({"work": work, "layer": "nfs", "operations_per_second": pace, "samples": []});
+        json!([rung("synced-writes", sync), rung("single-reads", 2000)])
+    };
+    let first = |change: &dyn Fn(&mut Value)| ids(&altered(change)).into_iter().next();
+    let counter =
+        |name: &str, value: Value| first(&|report| report["counters"][name] = value.clone());
+    let healthy = first(&|_| ());
+    for (found, wanted) in [
+        (
+            first(&|it| set_options(it, &[("acregmax", "0"), ("lookupcache", "none")])),
+            "no-attribute-cache",
+        ),
+        (counter("server_segments", json!({"sent": 9000, "resent": 180})), "packet-loss"),
+        (counter("round_trip_seconds", json!(0.04)), "high-latency"),
+        (counter("idle_server", json!({"disk_busy": 0.9})), "busy-host"),
+        (counter("idle_client", json!({"cpu": {"busiest": 1.0, "mean": 0.7}})), "busy-host"),
+        (first(&|it| it["everyday"] = paces(90)), "slow-sync"),
+    ] {
+        assert_eq!(found.as_deref(), Some(wanted));
+    }
+    assert_eq!(counter("server_segments", json!({"sent": 90000, "resent": 30})), healthy);
+    assert_eq!(counter("idle_client", json!({"disk_busy": 0.9})), healthy);
+    assert_eq!(first(&|it| it["everyday"] = paces(900)), healthy);
+}
+
+#[test]
+fn with_no_agent_slow_writes_point_to_the_disk_and_the_gaps_are_named() {
+    let report = altered(|report| {
+        let rungs = report["rungs"].as_array_mut().unwrap();
+        rungs.retain(|rung| rung["layer"] == "nfs" || rung["layer"] == "mount");
+        for rung in rungs {
+            (rung["read"]["cached"], rung["write"]["bytes_per_second"]) =
+                (json!(true), json!(30e6));
+        }
+        report["experiments"] = json!([]);
+    });
+    assert_eq!(ids(&report)[0], "slow-disk");
+    assert!(
+        value(&report)["verdict"]
+            .to_string()
+            .contains("Not measured: the bare network, the server's storage")
+    );
+}
+
+#[test]
+fn every_finding_prints_the_one_mount_line_that_holds_all_the_fixes() {
+    let report = altered(|it| {
+        set_options(it, &[("noac", ""), ("sync", ""), ("acregmax", "0"), ("rsize", "32768")])
+    });
+    let line = value(&report)["verdict"]["remount"].clone();
+    for id in ["sync-mount", "small-io-size"] {
+        assert_eq!(finding(&report, id).unwrap()["commands"], line);
+    }
+    let mount = line[1].as_str().unwrap();
+    assert!(
+        mount.contains("rsize=1048576") && !mount.contains("ac") && !mount.contains("sync"),
+        "{mount}"
+    );
+    assert!(line[2].as_str().unwrap().starts_with("echo 16384 > "), "the read-ahead is kept");
+}
+
+#[test]
+fn no_gain_is_promised_beyond_a_slow_disk() {
+    let mut report = value(&planted("slow-disk"));
+    report["mount"]["read_ahead_bytes"] = json!(131_072);
+    let experiments = report["experiments"].as_array_mut().unwrap();
+    experiments
+        .extend([experiment("connections", 100.0, 200.0), experiment("read-ahead", 30.0, 300.0)]);
+    let report = open(&report.to_string()).unwrap();
+    assert_eq!(finding(&report, "single-connection"), None);
+    let gain = finding(&report, "small-read-ahead").unwrap()["gain"].as_f64().unwrap();
+    assert!((3.0..3.5).contains(&gain), "13 MB/s cannot pass the disk's 42: {gain}");
+}
+
+#[test]
+fn a_fall_that_a_noisy_wire_shares_starts_at_the_wire() {
+    let with = |factor: f64| {
+        altered(|report| {
+            set_rate(report, "wire", "tcp", 1000.0 * factor);
+            set_rate(report, "rpc", "tcp", 800.0 * factor);
+            report["rungs"][0]["read"]["samples"] = json!([700e6 * factor, 1300e6 * factor]);
+        })
+    };
+    let mut report = with(0.6);
+    report.compare_with(&with(1.0));
+    assert_eq!(value(&report)["comparison"]["read"], "wire");
+}
+
+#[test]
+fn a_watched_job_is_told_where_its_time_goes() {
+    let watched = |calls: Value| {
+        let watched = json!({"seconds": 10.0, "calls": calls});
+        open(&json!({"version": 1, "wirefs": "", "watched": watched}).to_string()).unwrap()
+    };
+    let calls = |count: u64, bytes: u64, millis: u64| json!({"count": count, "bytes": count * bytes, "round_trip_millis": millis});
+    let names =
+        watched(json!({"GETATTR": calls(9000, 400, 6000), "READ": calls(100, 1 << 20, 2000)}));
+    assert_eq!(ids(&names), ["metadata-bound"]);
+    assert!(names.to_text(false).contains("75% went to GETATTR, 25% to READ"));
+    assert_eq!(ids(&watched(json!({"WRITE": calls(9000, 4400, 9000)}))), ["small-calls"]);
+    assert_eq!(ids(&watched(json!({"COMMIT": calls(500, 300, 9000)}))), ["slow-sync"]);
+    let idle = watched(json!({"GETATTR": calls(9000, 400, 500)}));
+    assert!(ids(&idle).is_empty() && idle.to_text(false).contains("at most 5% of the time"));
+}
+
+#[test]
+fn a_fleet_names_its_odd_node_with_the_setting_and_its_odd_server() {
+    let judged = |nodes: &[(&str, f64, &str)]| {
+        let node = |(index, (server, rate, mtu)): (usize, &(&str, f64, &str))| json!({"name": format!("n{index}"), "server": server, "read": [rate], "settings": {"mtu": mtu, "host": index.to_string()}});
+        let fleet: Vec<_> = nodes.iter().enumerate().map(node).collect();
+        open(&json!({"version": 1, "wirefs": "", "fleet": fleet}).to_string()).unwrap()
+    };
+    let (good, bad) = (("a", 100e6, "9000"), ("a", 20e6, "1500"));
+    assert!(ids(&judged(&[good; 4])).is_empty());
+    let report = judged(&[good, good, bad, good]);
+    assert_eq!(ids(&report), ["odd-node"]);
+    let text = report.to_text(false);
+    assert!(text.contains("n2 is slower") && text.contains("Its mtu is 1500, and theirs 9000"));
+    assert!(text.contains("4 clients read at 320 MB/s") && !text.contains("Its host"));
+    let slow = ("b", 20e6, "9000");
+    assert_eq!(ids(&judged(&[good, slow, good, slow])), ["odd-server"]);
+}

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::error::ErrorKind;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use wirefs_bench::Cancel;
-use wirefs_doctor::{Plan, Report, examine};
+use wirefs_bench::{Cancel, Target};
+use wirefs_doctor::{Fleet, Plan, Report, examine, watch};
 
 const PROGRESS_STEPS: u64 = 100;
 
@@ -25,6 +25,15 @@ pub struct Arguments {
     /// Add the saved output of `lst stat`, ib_write_bw, ib_read_bw or fio's JSON; may be repeated
     #[arg(long = "import", value_name = "FILE")]
     imports: Vec<PathBuf>,
+
+    /// Add no load: read an NFS mount's counters while your job runs, and say where its time goes
+    #[arg(long, requires = "target", conflicts_with_all = ["peers", "fleet"])]
+    watch: bool,
+
+    /// Load TARGET together with other doctors, N in all. Under srun or mpirun, that is the default
+    #[arg(long, value_name = "N", requires = "target", conflicts_with = "peers",
+          value_parser = clap::value_parser!(u16).range(1..))]
+    fleet: Option<u16>,
 
     /// Print the report as JSON
     #[arg(long)]
@@ -70,7 +79,11 @@ impl Arguments {
             Some(saved) if saved.is_file() => Report::load(saved)?,
             // Figures from elsewhere say nothing of this host's link.
             None if self.peers.is_empty() && !self.imports.is_empty() => Report::new(),
-            _ => self.measure()?,
+            _ => match self.measure()? {
+                Some(report) => report,
+                // Another doctor of the fleet has the report.
+                None => return Ok(()),
+            },
         };
         report.absorb(imported);
         if let Some(baseline) = &baseline {
@@ -89,7 +102,7 @@ impl Arguments {
         }
     }
 
-    fn measure(&self) -> anyhow::Result<Report> {
+    fn measure(&self) -> anyhow::Result<Option<Report>> {
         let mut plan = Plan::default();
         (plan.target, plan.peers) = (self.target.clone().map(Into::into), self.peers.clone());
         (plan.time, plan.file_bytes) = (Duration::from_secs(self.time), self.file_size << 20);
@@ -100,7 +113,20 @@ impl Arguments {
             bar.set_position((share * PROGRESS_STEPS as f64) as u64);
             bar.set_message(what.to_owned());
         };
-        Ok(examine(&plan, &Cancel::on_signals()?, &progress)?)
+        let (cancel, fleet) = (Cancel::on_signals()?, Fleet::new(self.fleet.map(usize::from)));
+        Ok(match (&plan.target, fleet) {
+            (Some(Target::Local(folder)), _) if self.watch => {
+                Some(watch(folder, plan.time, &cancel, &progress)?)
+            }
+            (Some(Target::Local(folder)), Some(fleet)) if self.peers.is_empty() => {
+                fleet.examine(folder, &plan, &cancel, &progress)?
+            }
+            _ if self.watch || self.fleet > Some(1) => {
+                let message = "--watch and --fleet need a folder on a mount, and not a URL\n";
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());
+            }
+            _ => Some(examine(&plan, &cancel, &progress)?),
+        })
     }
 }
 

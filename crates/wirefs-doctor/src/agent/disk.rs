@@ -9,7 +9,7 @@ use rustix::fs::{Advice, Mode, OFlags, fadvise, openat};
 use wirefs_bench::{Bench, Cancel, Target};
 
 use crate::host::System;
-use crate::report::{Direction, Shape};
+use crate::report::{Direction, Shape, Work};
 use crate::scratch::{Files, Load, PREFIX, Sample};
 use crate::units::MIB;
 use crate::wire::SLICE_LIMIT;
@@ -57,6 +57,32 @@ impl Disk {
             let limits = format!("one stream, 4 KiB to 1 MiB, and a depth of 1 to {DEPTH_LIMIT}");
             return Err(Error::Failed(format!("a disk load has {limits}")));
         };
+        self.with_files(slice, |bench, files, slice| {
+            if load.direction == Direction::Read {
+                files.fill(bench, 1)?;
+            }
+            // Without direct I/O, the bench still drops the file from the cache before each pass.
+            match files.sample(bench, load, slice, None) {
+                Err(Error::NoDirectIo) => {
+                    files.sample(bench, Load { direct: false, ..load }, slice, None)
+                }
+                sample => sample,
+            }
+        })
+    }
+
+    pub fn pace(&self, work: Work, slice: Duration) -> Result<f64> {
+        if matches!(work, Work::SmallFiles | Work::Unknown) {
+            return Err(Error::Failed("the agent has only one file to work on".into()));
+        }
+        self.with_files(slice, |bench, files, slice| files.pace(bench, work, slice))
+    }
+
+    fn with_files<T>(
+        &self,
+        slice: Duration,
+        load: impl FnOnce(&mut Bench, &Files, Duration) -> Result<T>,
+    ) -> Result<T> {
         let busy = |_| Error::Failed("another doctor is measuring this disk".into());
         let mut session = self.session.try_lock().map_err(busy)?;
         let slice = slice.clamp(Duration::from_millis(1), SLICE_LIMIT);
@@ -69,16 +95,7 @@ impl Disk {
                 session.insert(Session { bench, files, last_used: Instant::now() })
             }
         };
-        if load.direction == Direction::Read {
-            files.fill(bench, 1)?;
-        }
-        // Without direct I/O, the bench still drops the file from the cache before each pass.
-        let sample = match files.sample(bench, load, slice, None) {
-            Err(Error::NoDirectIo) => {
-                files.sample(bench, Load { direct: false, ..load }, slice, None)
-            }
-            sample => sample,
-        };
+        let sample = load(bench, files, slice);
         *last_used = Instant::now();
         sample
     }

@@ -12,15 +12,16 @@ mod tests;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use wirefs_bench::Cancel;
 use wirefs_transport::rdma;
 use wirefs_transport::server::{Server, Settings, bind_tcp};
 
+use crate::gate::Gate;
 use crate::{Error, Result, wire};
 use disk::Disk;
 pub use peer::Peer;
@@ -32,7 +33,6 @@ use service::AgentService;
 /// The port of the agent's RPC program, over TCP and RDMA. The next one carries bare streams.
 pub const AGENT_PORT: u16 = 20490;
 const TICK: Duration = Duration::from_millis(200);
-const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -53,27 +53,6 @@ impl AgentSettings {
     }
 }
 
-/// Decides who is served, on every port and transport.
-pub(crate) struct Gate {
-    allow: Vec<IpNet>,
-    last_logged: Mutex<Option<Instant>>,
-}
-
-impl Gate {
-    pub fn admits(&self, peer: IpAddr) -> bool {
-        let peer = peer.to_canonical();
-        let is_allowed = self.allow.iter().any(|network| network.contains(&peer));
-        if !is_allowed
-            && let Ok(mut last) = self.last_logged.try_lock()
-            && last.is_none_or(|last| last.elapsed() > REFUSAL_LOG_INTERVAL)
-        {
-            *last = Some(Instant::now());
-            tracing::warn!("refused {peer}; `--allow {peer}` would serve it");
-        }
-        is_allowed
-    }
-}
-
 /// A running agent. Dropping it stops it and removes its scratch file.
 pub struct Agent {
     address: SocketAddr,
@@ -90,7 +69,7 @@ impl Agent {
     /// Listens and serves in the background. `cancel` cuts a disk load short.
     pub fn start(settings: AgentSettings, cancel: Cancel) -> Result<Self> {
         let disk = settings.scratch.map(|folder| Disk::open(&folder, &cancel)).transpose()?;
-        let gate = Arc::new(Gate { allow: settings.allow, last_logged: Mutex::default() });
+        let gate = Arc::new(Gate::new(settings.allow));
         let ip = settings.listen.unwrap_or_else(every_address);
         let wire_port = if settings.port == 0 { 0 } else { settings.port.wrapping_add(1) };
         let ((listener, address), (wire_listener, wire_address)) =

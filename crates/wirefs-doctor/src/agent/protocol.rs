@@ -12,7 +12,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::Host;
+use crate::report::{Host, Work};
 use crate::scratch::Load;
 
 /// In the range that RFC 5531 §8.3 leaves to local use.
@@ -34,6 +34,8 @@ pub enum Request {
     Describe,
     /// Loads the agent's own scratch file, and gives a `Sample`.
     Disk { load: Load, millis: u64 },
+    /// The same with small operations, and gives how many a second.
+    Everyday { work: Work, millis: u64 },
     /// Drops a doctor's files, by their paths within the scratch folder, from the page cache.
     /// Gives how many it found.
     Evict { paths: Vec<String> },

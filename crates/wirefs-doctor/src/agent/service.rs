@@ -12,9 +12,10 @@ use wirefs_sys::sync::SharedMutex;
 use wirefs_transport::MAX_PAYLOAD_BYTES;
 use wirefs_transport::server::{Call, Placement, Reply, Service, Step, Wait};
 
+use super::address_toward;
 use super::disk::Disk;
 use super::protocol::{self, CONTROL_BYTES_LIMIT, Description, Request};
-use super::{Gate, address_toward};
+use crate::gate::Gate;
 use crate::host::{System, Watch};
 use crate::{Error, Result};
 
@@ -96,6 +97,9 @@ impl AgentService {
             }),
             Request::Disk { load, millis } => {
                 json!(disk()?.sample(load, Duration::from_millis(millis))?)
+            }
+            Request::Everyday { work, millis } => {
+                json!(disk()?.pace(work, Duration::from_millis(millis))?)
             }
             Request::Evict { paths } => json!(disk()?.evict(&paths)),
             Request::Watch => {

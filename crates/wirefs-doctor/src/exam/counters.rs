@@ -7,14 +7,15 @@ use super::Exam;
 use super::probe::{Probe, Way};
 use crate::Result;
 use crate::agent::Request;
-use crate::host::{Activity, MountStats};
-use crate::report::{Direction, Layer, Rung, Shape, Transport, mount_variant};
+use crate::host::MountStats;
+use crate::report::{Activity, Direction, Layer, Rung, Shape, Transport, mount_variant};
 use crate::scratch::Load;
 use crate::units::KIB;
 
 /// Small enough that no link fills, and deep enough to use up a default session's slots.
 pub const SMALL_READS: Shape = Shape { block_bytes: 64 * KIB, streams: 1, depth: 64 };
-const NFS_PORT: u16 = 2049;
+/// Long enough for a hundred of the kernel's ticks.
+const IDLE_WATCH: Duration = Duration::from_secs(1);
 const HANDSHAKES: usize = 10;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(2);
 
@@ -25,24 +26,47 @@ impl Exam<'_> {
             let watched = self.watch_hosts(way);
             self.excuse("how busy the hosts are", watched)?;
         }
-        if self.mount_stats().is_some() {
+        if self.mount_stats().is_some() && self.files(&Way::Mount).is_ok() {
             let counted = self.count_calls();
             self.excuse("the mount's calls", counted)?;
         }
         Ok(())
     }
 
-    /// The quickest of several TCP handshakes, which the far kernel answers however busy it is.
-    fn round_trip(&self) -> Option<Duration> {
-        let nfs = self.subject.as_ref().and_then(|subject| {
-            Some(SocketAddr::new(subject.server?, subject.url.as_ref()?.port.unwrap_or(NFS_PORT)))
-        });
-        let address = self.peers.first().map(|peer| peer.address).or(nfs)?;
-        let handshake = |_| {
-            let start = Instant::now();
-            TcpStream::connect_timeout(&address, HANDSHAKE_LIMIT).ok().map(|_| start.elapsed())
+    /// Whatever keeps the hosts busy now is not the doctor.
+    pub(super) fn watch_idle_hosts(&mut self) -> Result<()> {
+        if self.subject.is_none() && self.peers.is_empty() {
+            return Ok(());
+        }
+        self.announce("how busy the hosts are already")?;
+        let pause = |exam: &mut Self| {
+            std::thread::sleep(IDLE_WATCH.min(exam.plan.time / 10));
+            Ok(())
         };
-        (0..HANDSHAKES).map_while(handshake).min()
+        let watched = self.watching(pause);
+        if let Some((client, server)) = self.excuse("how busy the hosts are", watched)? {
+            (self.report.counters.idle_client, self.report.counters.idle_server) =
+                (Some(client), server);
+        }
+        Ok(())
+    }
+
+    /// What this host, and the first agent's, did `during` something.
+    fn watching(
+        &mut self,
+        during: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<(Activity, Option<Activity>)> {
+        self.peers.first().map(|server| server.ask::<()>(&Request::Watch)).transpose()?;
+        let watch = self.system.watch(Vec::new());
+        let outcome = during(self);
+        let client = watch.finish();
+        let server = self.peers.first().map(|server| server.ask(&Request::Activity));
+        outcome.and(server.transpose()).map(|server| (client, server))
+    }
+
+    fn round_trip(&self) -> Option<Duration> {
+        let agent = self.peers.first().map(|peer| peer.address);
+        round_trip(agent.or_else(|| self.subject.as_ref()?.nfs_address())?)
     }
 
     pub(super) fn mount_stats(&self) -> Option<MountStats> {
@@ -63,15 +87,15 @@ impl Exam<'_> {
 
     fn watch_hosts(&mut self, way: Way) -> Result<()> {
         let load = Load::direct(Direction::Read, self.shape(1));
-        self.peers.first().map(|server| server.ask::<()>(&Request::Watch)).transpose()?;
-        let watch = self.system.watch(Vec::new());
-        let sampled = self.sample("cores and threads", &Probe::Files { way, load, cold: true });
-        let client = watch.finish();
-        let server = self.peers.first().map(|server| server.ask::<Activity>(&Request::Activity));
-        let (_, server) = (sampled?, server.transpose()?.unwrap_or_default());
+        let read = |exam: &mut Self| {
+            exam.sample("cores and threads", &Probe::Files { way, load, cold: true }).map(drop)
+        };
+        let (client, server) = self.watching(read)?;
+        let server = server.unwrap_or_default();
         let counters = &mut self.report.counters;
         (counters.client_cpu, counters.server_cpu) = (client.cpu, server.cpu);
-        counters.server_threads_busy = server.threads_busy;
+        (counters.server_threads_busy, counters.server_segments) =
+            (server.threads_busy, server.segments);
         Ok(())
     }
 
@@ -81,16 +105,19 @@ impl Exam<'_> {
         let block_bytes = SMALL_READS.block_bytes.min(call_bytes.unwrap_or(u64::MAX)).max(4 * KIB);
         let load = Load::direct(Direction::Read, Shape { block_bytes, ..SMALL_READS });
         let (stats, bytes_per_second, _) = self.under("calls in flight", load)?;
-        let seconds = (stats.reads.count * block_bytes) as f64 / bytes_per_second;
+        let seconds = (stats.of("READ").count * block_bytes) as f64 / bytes_per_second;
         let mean =
             |millis: u64| Some(millis as f64 / 1e3 / seconds).filter(|mean| mean.is_finite());
-        self.report.counters.calls_in_flight = mean(stats.reads.round_trip_millis);
-        self.report.counters.calls_waiting = mean(stats.reads.queued_millis);
+        self.report.counters.calls_in_flight = mean(stats.of("READ").round_trip_millis);
+        self.report.counters.calls_waiting = mean(stats.of("READ").queued_millis);
+        if !self.can_write() {
+            return Ok(());
+        }
 
         let shape = Shape { depth: 1, ..self.shape(1) };
         let load = Load { direct: false, ..Load::direct(Direction::Write, shape) };
         let (stats, _, seconds) = self.under("commits", load)?;
-        let share = stats.commits.round_trip_millis as f64 / 1e3 / seconds;
+        let share = stats.of("COMMIT").round_trip_millis as f64 / 1e3 / seconds;
         self.report.counters.commit_share = Some(share.min(1.0));
         Ok(())
     }
@@ -105,4 +132,13 @@ impl Exam<'_> {
         let stats = self.mount_stats().unwrap_or_default() - before;
         Ok((stats, sample.bytes_per_second, start.elapsed().as_secs_f64()))
     }
+}
+
+/// The quickest of several TCP handshakes, which the far kernel answers however busy it is.
+pub fn round_trip(address: SocketAddr) -> Option<Duration> {
+    let handshake = |_| {
+        let start = Instant::now();
+        TcpStream::connect_timeout(&address, HANDSHAKE_LIMIT).ok().map(|_| start.elapsed())
+    };
+    (0..HANDSHAKES).map_while(handshake).min()
 }

@@ -27,6 +27,7 @@ impl Exam<'_> {
             self.calls_in_flight(),
             self.write_behind(),
             self.read_ahead(),
+            self.attribute_cache(),
             self.server_cache(),
             self.disk_depth(),
             self.path(),
@@ -140,7 +141,7 @@ impl Exam<'_> {
     }
 
     fn write_behind(&self) -> Option<Design> {
-        self.report.mount.as_ref().filter(|mount| mount.has("sync"))?;
+        self.report.mount.as_ref().filter(|mount| mount.has("sync") && self.can_write())?;
         let most_bytes = self.files(&Way::Mount).ok()?.bytes.min(16 * MIB);
         let arms = [prefetch::BLOCK_BYTES, most_bytes].map(|block_bytes| {
             let shape = Shape { block_bytes, streams: 1, depth: 1 };
@@ -152,12 +153,19 @@ impl Exam<'_> {
     }
 
     fn read_ahead(&self) -> Option<Design> {
-        suspects::small_read_ahead(&self.report)?;
+        suspects::small_read_ahead(&self.report).and(self.files(&Way::Mount).ok())?;
         let ahead = format!("asking {} ahead", size(AMPLE_READ_AHEAD_BYTES));
         let arms = [("as mounted".into(), 0), (ahead, AMPLE_READ_AHEAD_BYTES)];
         let arms = arms.map(|(label, ahead_bytes)| (label, Probe::SmallReads { ahead_bytes }));
         let load = format!("Buffered reads of {}", size(prefetch::BLOCK_BYTES));
         Some(Design { change: Change::ReadAhead, load, arms })
+    }
+
+    fn attribute_cache(&self) -> Option<Design> {
+        suspects::uncached_attributes(&self.report).and(self.files(&Way::Mount).ok())?;
+        let arms = [("as mounted", false), ("from the client's cache", true)];
+        let arms = arms.map(|(label, cached)| (label.into(), Probe::Stat { cached }));
+        Some(Design { change: Change::AttributeCache, load: "Calls of stat".into(), arms })
     }
 
     fn server_cache(&self) -> Option<Design> {

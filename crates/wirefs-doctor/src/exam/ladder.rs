@@ -63,6 +63,14 @@ impl Exam<'_> {
         if self.subject.as_ref().is_some_and(|subject| subject.folder.is_some()) {
             steps.extend(self.add_mount());
         }
+        steps.retain(|step| match &step.probe {
+            Probe::Files { way, load, .. } if !self.can_write() => {
+                load.direction == Direction::Read
+                    && load.shape.streams == 1
+                    && self.files(way).is_ok()
+            }
+            _ => true,
+        });
         // Writes go first, since they lay the files out. Rungs that are compared stay neighbours.
         steps.sort_by_key(|step| step.direction == Direction::Read);
         Ok(steps)
@@ -95,7 +103,7 @@ impl Exam<'_> {
     /// 1 MiB blocks, with the same number in flight however many streams share them.
     pub(super) fn shape(&self, streams: u32) -> Shape {
         let depth = self.subject.as_ref().map_or(16, |subject| subject.depth);
-        Shape { block_bytes: MIB, streams, depth: depth / streams }
+        Shape { block_bytes: MIB, streams, depth: (depth / streams).max(1) }
     }
 
     fn has_rdma(&self) -> bool {

@@ -1,13 +1,19 @@
 //! One run of the doctor: finds the target and its agents, and spends the time on samples.
 
 mod counters;
+mod everyday;
+mod existing;
 mod experiments;
+mod fleet;
 mod ladder;
+mod meeting;
 mod prefetch;
 mod probe;
 mod subject;
+mod watch;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,7 +27,9 @@ use crate::units::MIB;
 use crate::verdict::{self, commands};
 use crate::wire::SLICE_LIMIT;
 use crate::{Error, Result};
+pub use fleet::Fleet;
 use subject::Subject;
+pub use watch::watch;
 
 /// The most samples of one figure, and the most pairs of one experiment.
 const ROUNDS_LIMIT: usize = 5;
@@ -127,7 +135,7 @@ impl Exam<'_> {
     /// With a target there is still much to measure. Without one, there is nothing.
     fn miss_agent(&mut self, address: SocketAddr, error: &Error) -> Result<()> {
         let scratch = self.subject.as_ref().and_then(Subject::folder_at_server);
-        let command = commands::agent(address, address_toward(address.ip()), scratch.as_deref());
+        let command = agent_command(address, address_toward(address.ip()), scratch.as_deref());
         let text = format!("no agent answers at {address}: {error}");
         if self.subject.is_none() {
             return Err(Error::Failed(format!("{text}; run there: {command}")));
@@ -140,28 +148,45 @@ impl Exam<'_> {
     fn measure(&mut self) -> Result<()> {
         self.slice = (self.plan.time / self.expected_samples()).clamp(LEAST_SLICE, SLICE_LIMIT);
         let (slice, most_bytes) = (self.slice, self.plan.file_bytes.max(LEAST_BYTES));
+        self.watch_idle_hosts()?;
         self.announce("sizing the scratch files")?;
         if let Some(subject) = &mut self.subject {
             let files = subject.prepare(&mut self.bench, most_bytes, slice)?;
-            let evictor = self.find_evictor(&files);
+            if let Some(refusal) = &subject.refusal {
+                let reads = match files.as_ref().and_then(|files| files.existing.as_ref()) {
+                    Some(file) => format!("Reads are of {}, which may be cached.", file.display()),
+                    None => "Nor were its reads, for want of a readable file of 1 MiB.".into(),
+                };
+                let text =
+                    format!("The target's writes were not measured: the doctor {refusal}. {reads}");
+                self.report.note(text, Vec::new());
+            }
+            let evictor = files.and_then(|files| self.find_evictor(&files));
             self.subject.iter_mut().for_each(|subject| subject.evictor = evictor.clone());
         }
-        let stats = self.mount_stats();
+        let (stats, segments) = (self.mount_stats(), self.system.segments());
         let mut steps = self.plan_ladder()?;
         self.climb(&mut steps, true)?;
         self.count()?;
+        let mut small_steps = self.plan_everyday();
+        self.work(&mut small_steps, true)?;
         let mut trials = self.plan_experiments();
         for round in 0..ROUNDS_LIMIT {
             // An experiment means nothing until it has two pairs, however late it is.
             self.try_out(&mut trials, round < 2)?;
             if round > 0 {
                 self.climb(&mut steps, false)?;
+                self.work(&mut small_steps, false)?;
             }
         }
         self.report.experiments.retain(|experiment| !experiment.after.samples.is_empty());
         self.report.rungs.retain(|rung| rung.read.is_some() || rung.write.is_some());
         self.report.counters.retransmissions =
             stats.zip(self.mount_stats()).map(|(before, after)| (after - before).retransmissions());
+        let has_far_end = self.report.counters.round_trip_seconds.is_some();
+        let sent = self.system.segments().zip(segments).filter(|_| has_far_end);
+        self.report.counters.client_segments = sent.map(|(now, then)| now.since(then));
+        self.report.everyday.retain(|rung| !rung.samples.is_empty());
         self.count_port_errors();
         Ok(())
     }
@@ -170,7 +195,7 @@ impl Exam<'_> {
     fn expected_samples(&self) -> u32 {
         let transports = |peer: &Peer| 1 + u32::from(peer.description.wire_rdma_port.is_some());
         let network: u32 = self.peers.iter().map(|peer| 24 * transports(peer) + 8).sum();
-        network + if self.subject.is_some() { 70 } else { 1 }
+        network + if self.subject.is_some() { 85 } else { 1 }
     }
 
     /// Turns the counters of each port into their growth during the run.
@@ -183,6 +208,10 @@ impl Exam<'_> {
         for (before, after) in pairs.filter(|(before, _)| was_loaded(before)) {
             before.keep_growth(&after.unwrap_or_default());
         }
+    }
+
+    fn can_write(&self) -> bool {
+        self.subject.as_ref().is_some_and(|subject| subject.refusal.is_none())
     }
 
     fn is_late(&self) -> bool {
@@ -209,4 +238,14 @@ impl Exam<'_> {
             }
         }
     }
+}
+
+/// The command that starts the agent which is missing at `address`.
+fn agent_command(address: SocketAddr, client: Option<IpAddr>, scratch: Option<&Path>) -> String {
+    let allow = client.map_or("CLIENT_ADDRESS".into(), |client| client.to_string());
+    let scratch =
+        scratch.map_or("EXPORTED_FOLDER".into(), |path| commands::quote(&path.to_string_lossy()));
+    let port = Some(address.port()).filter(|port| *port != AGENT_PORT);
+    let port = port.map_or(String::new(), |port| format!(" --port {port}"));
+    format!("wirefs agent --allow {allow} --scratch {scratch}{port}")
 }

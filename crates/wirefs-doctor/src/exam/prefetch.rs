@@ -16,13 +16,12 @@ use crate::wire;
 /// What `cat` and `cp` read at a time. A far larger read is its own read-ahead.
 pub const BLOCK_BYTES: u64 = 128 * KIB;
 
-/// Bytes a second of reading `path` in order, past this host's cache, for about `slice`.
-pub fn read(path: &Path, ahead_bytes: u64, slice: Duration) -> io::Result<f64> {
+/// Bytes a second of reading `length` bytes of `path` in order, past this host's cache, for about `slice`.
+pub fn read(path: &Path, length: u64, ahead_bytes: u64, slice: Duration) -> io::Result<f64> {
     let mut buffer = wire::block(&wire::pool());
     let (mut bytes, mut spent) = (0, Duration::ZERO);
     while spent < slice {
         let file = File::open(path)?;
-        let length = file.metadata()?.len();
         fadvise(&file, 0, None, Advice::DontNeed)?;
         let (start, mut offset, mut asked) = (Instant::now(), 0, 0);
         // What was asked for is always read, or it would still be arriving under the next sample.
@@ -38,7 +37,7 @@ pub fn read(path: &Path, ahead_bytes: u64, slice: Duration) -> io::Result<f64> {
                 0 => break,
                 read => offset += read as u64,
             }
-            if !has_time && offset >= asked {
+            if offset >= length || !has_time && offset >= asked {
                 break;
             }
         }

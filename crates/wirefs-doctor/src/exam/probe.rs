@@ -42,6 +42,10 @@ pub enum Probe {
     SmallReads {
         ahead_bytes: u64,
     },
+    /// `stat` of one file, as mounted or as a cache would answer. It counts calls, not bytes.
+    Stat {
+        cached: bool,
+    },
 }
 
 /// How the target's files are reached.
@@ -58,7 +62,7 @@ impl Probe {
         match self {
             Self::Wire { shape, .. } | Self::Rpc { shape, .. } => Some(*shape),
             Self::Disk { load, .. } | Self::Files { load, .. } => Some(load.shape),
-            Self::WithinHost { .. } | Self::SmallReads { .. } => None,
+            Self::WithinHost { .. } | Self::SmallReads { .. } | Self::Stat { .. } => None,
         }
     }
 }
@@ -81,12 +85,13 @@ impl Exam<'_> {
                 self.peers[peer].ask(&Request::Disk { load, millis: slice.as_millis() as u64 })?
             }
             Probe::Files { ref way, load, cold } => self.sample_files(way, load, cold)?,
+            Probe::Stat { cached } => self.sample_stat(cached)?.into(),
             Probe::SmallReads { ahead_bytes } => {
                 let files = self.files(&Way::Mount)?;
                 files.warm(&mut self.bench)?;
                 let folder = self.subject.as_ref().and_then(|subject| subject.folder.clone());
                 let path = folder.unwrap_or_default().join(&files.names(1)[0]);
-                let read = prefetch::read(&path, ahead_bytes, slice);
+                let read = prefetch::read(&path, files.bytes, ahead_bytes, slice);
                 read.map_err(Error::io(format!("read {}", path.display())))?.into()
             }
         })
@@ -150,7 +155,7 @@ impl Exam<'_> {
     }
 }
 
-fn eviction(files: &Files, streams: u32, within: &Path) -> Request {
+pub(super) fn eviction(files: &Files, streams: u32, within: &Path) -> Request {
     let paths = files.names(streams).into_iter().map(|name| within.join(name));
     Request::Evict { paths: paths.map(|path| path.to_string_lossy().into()).collect() }
 }

@@ -1,17 +1,20 @@
 //! The target of a run: the user's mount if there is one, and the NFS server behind it.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use wirefs_bench::{Bench, Target};
 use wirefs_client::Url;
 
+use super::existing;
 use crate::host::{Place, System};
 use crate::report::{Mount, Transport};
 use crate::scratch::Files;
 use crate::{Error, Result};
 
+const NFS_PORT: u16 = 2049;
 /// The connections of the `nfs` rung, unless the target's URL says otherwise.
 const CONNECTIONS: usize = 4;
 /// A server that does not answer our client must not use up the run.
@@ -27,6 +30,8 @@ pub struct Subject {
     /// Those on the mount, then those that our client uses over each transport.
     pub mount_files: Option<Files>,
     pub client_files: [Option<Files>; 2],
+    /// Why the target cannot be written, if it cannot.
+    pub refusal: Option<Error>,
     /// Blocks in flight on every rung.
     pub depth: u32,
     /// The agent that can empty the server's cache, and the way to our files from its scratch.
@@ -58,27 +63,51 @@ impl Subject {
             Some((host, 0).to_socket_addrs().ok()?.next()?.ip())
         });
         let (mount_files, client_files, evictor) = Default::default();
-        Ok(Self { folder, place, url, server, mount_files, client_files, depth: 16, evictor })
+        Ok(Self {
+            folder,
+            place,
+            url,
+            server,
+            mount_files,
+            client_files,
+            refusal: None,
+            depth: 16,
+            evictor,
+        })
     }
 
     /// Sizes the files, and so finds out whether the target can be written at all.
-    /// Returns those that it tried.
+    /// Returns those that it tried, or else a file of the user's to read.
     pub fn prepare(
         &mut self,
         bench: &mut Bench,
         most_bytes: u64,
         slice: Duration,
-    ) -> Result<Files> {
+    ) -> Result<Option<Files>> {
         let target = self.client(|_| ()).filter(|_| self.folder.is_none());
         let target =
             target.unwrap_or_else(|| Target::Local(self.folder.clone().unwrap_or_default()));
-        let files = Files::sized(bench, target, most_bytes, slice * 2)?;
+        let is_refusal = |error: &Error| matches!(error, Error::Io { cause, .. } if matches!(cause.kind(), ReadOnlyFilesystem | PermissionDenied));
+        let files = match Files::sized(bench, target.clone(), most_bytes, slice * 2) {
+            Err(error) if is_refusal(&error) => {
+                self.refusal = Some(error);
+                let Some(files) = existing::largest(target, most_bytes) else { return Ok(None) };
+                files
+            }
+            sized => sized?,
+        };
         // A slow target would take many slices to drain a deep queue.
         self.depth = (files.bytes >> 21).clamp(4, 16) as u32 / 4 * 4;
-        self.client_files = Transport::BOTH
-            .map(|transport| Some(Files::new(self.client_over(transport, |_| ())?, files.bytes)));
+        self.client_files = Transport::BOTH.map(|transport| {
+            let target = self.client_over(transport, |_| ())?;
+            Some(if files.existing.is_some() {
+                files.through(target)
+            } else {
+                Files::new(target, files.bytes)
+            })
+        });
         self.mount_files = self.folder.is_some().then(|| files.clone());
-        Ok(files)
+        Ok(Some(files))
     }
 
     pub fn mount(&self) -> Option<&Mount> {
@@ -88,6 +117,11 @@ impl Subject {
     /// Where the server keeps the folder, unless it exports it under another name.
     pub fn folder_at_server(&self) -> Option<PathBuf> {
         Some(self.url.as_ref()?.path.clone()).filter(|path| path != Path::new("/"))
+    }
+
+    /// For TCP.
+    pub fn nfs_address(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.server?, self.url.as_ref()?.port.unwrap_or(NFS_PORT)))
     }
 
     pub fn connections(&self) -> u32 {

@@ -1,26 +1,17 @@
-//! How busy a host's cores and its kernel NFS threads are while a load runs.
+//! How busy a host's cores, disks, network and kernel NFS threads are.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::{System, names, text};
-use crate::report::Cpu;
+use crate::report::{Activity, Cpu, Segments};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 /// A watch that nobody ends stops sampling after this long.
 const WATCH_LIMIT: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Activity {
-    pub cpu: Option<Cpu>,
-    /// The share of samples in which no nfsd thread was idle.
-    pub threads_busy: Option<f64>,
-}
 
 /// Ticks of one core.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +19,9 @@ pub(super) struct CoreTime {
     busy: u64,
     all: u64,
 }
+
+/// Counters that only grow, by name.
+type Totals = BTreeMap<String, u64>;
 
 pub struct Watch {
     stop: mpsc::Sender<()>,
@@ -45,6 +39,8 @@ impl System {
     /// Starts to watch the cores, and `threads`, which come from [`Self::nfsd_threads`].
     pub fn watch(&self, threads: Vec<PathBuf>) -> Watch {
         let (system, before, start) = (self.clone(), self.core_times(), Instant::now());
+        let (disks, traffic, segments) =
+            (self.disk_millis(), self.traffic_bytes(), self.segments());
         let (stop, stopped) = mpsc::channel();
         let sampler = std::thread::spawn(move || {
             let (mut samples, mut busy) = (0, 0);
@@ -57,7 +53,19 @@ impl System {
             }
             let _ = stopped.recv_timeout(WATCH_LIMIT.saturating_sub(start.elapsed()));
             let threads_busy = (samples > 0).then(|| f64::from(busy) / f64::from(samples));
-            Activity { cpu: cpu(&before, &system.core_times()), threads_busy }
+            let fastest = |before: Totals, after: Totals| {
+                let growth =
+                    after.iter().filter_map(|(name, total)| total.checked_sub(*before.get(name)?));
+                Some(growth.max()? as f64 / start.elapsed().as_secs_f64())
+            };
+            Activity {
+                cpu: cpu(&before, &system.core_times()),
+                threads_busy,
+                disk_busy: fastest(disks, system.disk_millis())
+                    .map(|millis| (millis / 1e3).min(1.0)),
+                network_bytes_per_second: fastest(traffic, system.traffic_bytes()),
+                segments: system.segments().zip(segments).map(|(now, then)| now.since(then)),
+            }
         });
         Watch { stop, sampler }
     }
@@ -71,6 +79,40 @@ impl System {
             .filter(|folder| text(folder.join("comm")).as_deref() == Some("nfsd"))
             .map(|folder| folder.join("stat"))
             .collect()
+    }
+
+    /// How long each block device has had work: field 10 of the kernel's iostats.rst.
+    fn disk_millis(&self) -> Totals {
+        let table = text(self.0.join("proc/diskstats")).unwrap_or_default();
+        let busy = |line: &str| {
+            let mut words = line.split_whitespace().skip(2);
+            Some((words.next()?.into(), words.nth(9)?.parse().ok()?))
+        };
+        table.lines().filter_map(busy).collect()
+    }
+
+    /// What each interface has received, and what it has sent.
+    fn traffic_bytes(&self) -> Totals {
+        let table = text(self.0.join("proc/net/dev")).unwrap_or_default();
+        let interfaces = table.lines().filter_map(|line| line.split_once(':'));
+        let both = |(name, counts): (&str, &str)| {
+            [0, 8].map(|column| {
+                Some((
+                    format!("{name} {column}"),
+                    counts.split_whitespace().nth(column)?.parse().ok()?,
+                ))
+            })
+        };
+        interfaces.flat_map(both).flatten().collect()
+    }
+
+    pub fn segments(&self) -> Option<Segments> {
+        let table = text(self.0.join("proc/net/snmp"))?;
+        let mut lines =
+            table.lines().filter(|line| line.starts_with("Tcp:")).map(str::split_whitespace);
+        let counters: BTreeMap<_, _> = lines.next()?.zip(lines.next()?).collect();
+        let counter = |name| counters.get(name)?.parse().ok();
+        Some(Segments { sent: counter("OutSegs")?, resent: counter("RetransSegs")? })
     }
 
     pub(super) fn core_times(&self) -> Vec<CoreTime> {

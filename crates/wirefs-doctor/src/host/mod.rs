@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::report::Host;
-pub use activity::{Activity, Watch};
+pub use activity::Watch;
 pub use mounts::Place;
 pub use mountstats::MountStats;
 

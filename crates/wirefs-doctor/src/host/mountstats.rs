@@ -1,62 +1,41 @@
 //! The NFS client's counters for one mount, from /proc/self/mountstats.
 
+use std::collections::BTreeMap;
 use std::ops::Sub;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::System;
 use super::mounts::unescape;
+use crate::report::Calls;
 
-/// The totals of one kind of call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Calls {
-    pub count: u64,
-    pub transmissions: u64,
-    /// From the start of a call until it was sent.
-    pub queued_millis: u64,
-    /// From then until its reply came.
-    pub round_trip_millis: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MountStats {
     pub connections: u32,
-    /// READ and READ_PLUS.
-    pub reads: Calls,
-    pub writes: Calls,
-    pub commits: Calls,
+    /// Those that were made, by name. READ includes READ_PLUS.
+    pub calls: BTreeMap<String, Calls>,
 }
 
 impl MountStats {
-    pub fn retransmissions(&self) -> u64 {
-        let kinds = [self.reads, self.writes, self.commits];
-        kinds.iter().map(|calls| calls.transmissions.saturating_sub(calls.count)).sum()
+    pub fn of(&self, name: &str) -> Calls {
+        self.calls.get(name).copied().unwrap_or_default()
     }
-}
 
-impl Sub for Calls {
-    type Output = Self;
-
-    fn sub(self, earlier: Self) -> Self {
-        Self {
-            count: self.count.saturating_sub(earlier.count),
-            transmissions: self.transmissions.saturating_sub(earlier.transmissions),
-            queued_millis: self.queued_millis.saturating_sub(earlier.queued_millis),
-            round_trip_millis: self.round_trip_millis.saturating_sub(earlier.round_trip_millis),
-        }
+    pub fn retransmissions(&self) -> u64 {
+        let kinds = ["READ", "WRITE", "COMMIT"].map(|name| self.of(name));
+        kinds.iter().map(|calls| calls.transmissions.saturating_sub(calls.count)).sum()
     }
 }
 
 impl Sub for MountStats {
     type Output = Self;
 
-    fn sub(self, earlier: Self) -> Self {
-        Self {
-            connections: self.connections,
-            reads: self.reads - earlier.reads,
-            writes: self.writes - earlier.writes,
-            commits: self.commits - earlier.commits,
-        }
+    fn sub(mut self, earlier: Self) -> Self {
+        self.calls.retain(|name, calls| {
+            *calls = calls.combine(earlier.of(name), u64::saturating_sub);
+            calls.count > 0
+        });
+        self
     }
 }
 
@@ -83,20 +62,32 @@ impl System {
 
 fn add_line(stats: &mut MountStats, line: &str) {
     let mut words = line.split_whitespace();
-    let calls = match words.next() {
-        Some("xprt:") => return stats.connections += 1,
-        Some("READ:" | "READ_PLUS:") => &mut stats.reads,
-        Some("WRITE:") => &mut stats.writes,
-        Some("COMMIT:") => &mut stats.commits,
+    let name = match words.next().and_then(|word| word.strip_suffix(':')) {
+        Some("xprt") => return stats.connections += 1,
+        Some("READ_PLUS") => "READ",
+        Some(name) if !name.contains(char::is_lowercase) => name,
         _ => return,
     };
     // The order of `_print_rpc_iostats` in net/sunrpc/stats.c.
     let numbers: Vec<u64> = words.map_while(|word| word.parse().ok()).collect();
-    if let [count, transmissions, _timeouts, _sent, _received, queued, round_trip, ..] = numbers[..]
+    if let [
+        count @ (1..),
+        transmissions,
+        _timeouts,
+        sent,
+        received,
+        queued_millis,
+        round_trip_millis,
+        ..,
+    ] = numbers[..]
     {
-        calls.count += count;
-        calls.transmissions += transmissions;
-        calls.queued_millis += queued;
-        calls.round_trip_millis += round_trip;
+        let more = Calls {
+            count,
+            transmissions,
+            bytes: sent.saturating_add(received),
+            queued_millis,
+            round_trip_millis,
+        };
+        stats.calls.insert(name.into(), stats.of(name).combine(more, u64::saturating_add));
     }
 }

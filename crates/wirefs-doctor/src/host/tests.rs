@@ -277,14 +277,21 @@ fn a_folder_is_traced_to_its_mount_and_its_counters() {
 
     let stats = tree.system().mount_stats(&place.point).unwrap();
     assert_eq!(
-        (stats.reads.count, stats.reads.queued_millis, stats.reads.round_trip_millis),
+        (
+            stats.of("READ").count,
+            stats.of("READ").queued_millis,
+            stats.of("READ").round_trip_millis
+        ),
         (210, 15, 27)
     );
     assert_eq!(stats.retransmissions(), 3);
     assert_eq!(tree.system().mount_stats(Path::new("/mnt/team")), None);
 
     // Mounting again keeps what protects the data.
-    let [_, mount] = &commands::remount(&place.mount, &[("rsize", 8192)], &["sync"])[..] else {
+    let [_, mount] = &commands::remount(
+        &place.mount,
+        &crate::report::Remount { set: vec![("rsize", "8192".into())], unset: vec!["sync"] },
+    )[..] else {
         panic!()
     };
     let expected = "mount -t nfs -o nconnect=2,nosuid,proto=tcp6,rsize=8192 -o sec=krb5p,vers=4.2,wsize=4096 \

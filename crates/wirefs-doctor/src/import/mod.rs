@@ -6,7 +6,8 @@ mod perftest;
 
 use std::path::Path;
 
-use crate::report::{Report, Rung, read_text};
+use crate::report::{Report, Rung};
+use crate::saved::read_text;
 use crate::{Error, Result, verdict};
 
 /// What one file adds to a report.
@@ -58,7 +59,7 @@ impl Report {
 
 fn parse(text: &str) -> Parsed {
     let lower = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
-    let import = if lower.contains("\"fio version\"") {
+    let import = if fio::MARKS.iter().any(|mark| lower.contains(mark)) {
         fio::parse(text)?
     } else if lower.contains("[lnet ") {
         lst::parse(text)?

@@ -43,6 +43,9 @@ fn rows(text: &str, notes: &mut Vec<String>) -> Result<Vec<Row>, String> {
                 ways = 2.0;
                 notes.push("it adds up both directions, so the figure is halved.".into());
             }
+        } else if whole.starts_with("local results") || whole.starts_with("remote results") {
+            // `--report-both` follows the sum with each direction alone.
+            ways = 1.0;
         } else if let Some((_, label)) = whole.split_once("bw average") {
             unit = Some(match label.trim_start_matches([' ', '[']).split('/').next() {
                 // Release 24.07 corrected the label. The unit was always 2^20.

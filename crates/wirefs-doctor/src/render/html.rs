@@ -3,9 +3,8 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{ABSENT, LEGEND, share};
-use crate::compare::Comparison;
-use crate::report::{Direction, Experiment, Figure, Finding, Report, Rung};
-use crate::units::{count, megabytes, percent};
+use crate::report::{Comparison, Direction, Experiment, Figure, Finding, Report, Rung};
+use crate::units::{count, megabytes, percent, rate};
 
 impl Report {
     pub fn to_html(&self) -> String {
@@ -33,6 +32,12 @@ impl Report {
             p.quiet { "wirefs doctor " (self.wirefs) ", " (self.origin()) }
             ul.verdict { @for sentence in &self.verdict.summary { li { (sentence) } } }
             @if !self.rungs.is_empty() { h2 { "The ladder" } (self.ladder_chart()) }
+            @for table in self.tables() {
+                h2 { (table.title) }
+                table.figures { @for (index, row) in table.rows.iter().enumerate() { tr {
+                    @for cell in row { @if index == 0 { th { (cell) } } @else { td { (cell) } } }
+                } } }
+            }
             @if !self.findings.is_empty() { h2 { "Findings" } }
             @for entry in &self.findings { (finding(entry)) }
             @if let Some(changes) = &self.comparison { (comparison(changes)) }
@@ -116,14 +121,14 @@ fn finding(finding: &Finding) -> Markup {
 }
 
 /// A small chart of labelled rates, each with its samples.
-fn chart(caption: &str, rows: &[(String, f64, &[f64])]) -> Markup {
+fn chart(caption: &str, rows: &[(String, f64, &[f64])], unit: fn(f64) -> String) -> Markup {
     let all = rows.iter().flat_map(|(_, rate, samples)| samples.iter().chain([rate]));
     let scale = all.copied().fold(1.0, f64::max);
     html! {
         figure {
             figcaption { (caption) }
             table { @for (label, rate, samples) in rows {
-                tr { td { (label) } (bar(*rate, samples, scale, false)) td.number { (megabytes(*rate)) } }
+                tr { td { (label) } (bar(*rate, samples, scale, false)) td.number { (unit(*rate)) } }
             } }
         }
     }
@@ -132,7 +137,7 @@ fn chart(caption: &str, rows: &[(String, f64, &[f64])]) -> Markup {
 fn experiment(experiment: &Experiment) -> Markup {
     let arms = [&experiment.before, &experiment.after];
     let rows = arms.map(|arm| (arm.label.clone(), arm.rate(), &arm.samples[..]));
-    chart(&format!("{}: {:.1}x", experiment.load, experiment.gain()), &rows)
+    chart(&format!("{}: {:.1}x", experiment.load, experiment.gain()), &rows, experiment.unit())
 }
 
 fn search(rung: &Rung, direction: Direction) -> Markup {
@@ -141,7 +146,7 @@ fn search(rung: &Rung, direction: Direction) -> Markup {
         let label = format!("{}, depth {}", count(point.connections, "connection"), point.depth);
         (label, point.bytes_per_second, &[][..])
     });
-    chart(&format!("{}, {}", rung.label(), direction.plural()), &rows.collect::<Vec<_>>())
+    chart(&format!("{}, {}", rung.label(), direction.plural()), &rows.collect::<Vec<_>>(), rate)
 }
 
 fn comparison(comparison: &Comparison) -> Markup {
@@ -153,6 +158,7 @@ fn comparison(comparison: &Comparison) -> Markup {
             (chart(
                 &format!("{layer} ({}) {kind}: {}", change.variant, change.difference()),
                 &[("baseline".into(), change.before, &[]), ("now".into(), change.after, &[])],
+                rate,
             ))
         } }
         @if comparison.settings.is_empty() { p { "No setting changed." } } @else {

@@ -1,6 +1,7 @@
 //! A report for people: in a terminal, or as one page.
 
 mod html;
+mod tables;
 mod text;
 
 use crate::report::{Direction, Figure, Layer, Report};

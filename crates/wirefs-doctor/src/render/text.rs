@@ -3,8 +3,7 @@
 use std::fmt::Write;
 
 use super::{ABSENT, LEGEND, share};
-use crate::compare::Comparison;
-use crate::report::{Direction, Figure, Finding, Layer, Report};
+use crate::report::{Comparison, Direction, Figure, Finding, Layer, Report};
 use crate::units::megabytes;
 
 const COLUMNS: usize = 80;
@@ -74,6 +73,14 @@ impl Report {
         }
         if !self.rungs.is_empty() {
             self.ladder(&mut page);
+        }
+        for table in self.tables() {
+            page.title(table.title);
+            for row in &table.rows {
+                let numbers: String = row[1..].iter().map(|cell| format!("{cell:>12}")).collect();
+                let width = COLUMNS - INDENT.len() - 12 * (row.len() - 1);
+                page.line(&format!("{INDENT}{:width$.width$}{numbers}", row[0]));
+            }
         }
         page.title("Verdict");
         for sentence in &self.verdict.summary {

@@ -1,8 +1,8 @@
-//! Experiments on the doctor's own load, and what the kernels counted under it.
+//! Experiments on the doctor's own load.
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{count, median, rate};
+use crate::units::{count, median, pace, rate};
 
 /// A smaller gain is within what two runs of one load differ by on a shared machine.
 const REAL_GAIN: f64 = 1.3;
@@ -28,6 +28,8 @@ pub enum Change {
     WriteBehind,
     Connections,
     Streams,
+    /// Whether `stat` asks the server. Its samples are operations a second.
+    AttributeCache,
     /// One from a later release.
     #[serde(other)]
     Unknown,
@@ -83,36 +85,16 @@ impl Experiment {
                 || self.gains().all(|gain| gain > REAL_GAIN * REAL_GAIN))
     }
 
+    /// What writes one of its rates, with the unit.
+    pub fn unit(&self) -> fn(f64) -> String {
+        if self.change == Change::AttributeCache { pace } else { rate }
+    }
+
     pub fn describe(&self) -> String {
-        let arm = |arm: &Arm| format!("{} {}", rate(arm.rate()), arm.label);
+        let arm = |arm: &Arm| format!("{} {}", self.unit()(arm.rate()), arm.label);
         let pairs = count(self.gains().count() as u64, "pair");
         format!("{}: {}, {} ({pairs}).", self.load, arm(&self.before), arm(&self.after))
     }
-}
-
-/// Shares of the time that a host's cores were busy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cpu {
-    pub busiest: f64,
-    pub mean: f64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counters {
-    /// The quickest of several TCP handshakes.
-    pub round_trip_seconds: Option<f64>,
-    /// Under many small reads, the mean number of the mount's calls that had been sent.
-    pub calls_in_flight: Option<f64>,
-    /// And of those that waited in the client for their turn.
-    pub calls_waiting: Option<f64>,
-    /// The share of a buffered write that was spent waiting for COMMIT.
-    pub commit_share: Option<f64>,
-    pub retransmissions: Option<u64>,
-    /// The share of the time that the kernel server had no idle thread, under direct reads.
-    pub server_threads_busy: Option<f64>,
-    pub client_cpu: Option<Cpu>,
-    pub server_cpu: Option<Cpu>,
 }
 
 #[cfg(test)]

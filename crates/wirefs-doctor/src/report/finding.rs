@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Experiment;
+use super::experiment::Experiment;
 
 /// Gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -10,7 +10,7 @@ use super::Experiment;
 pub enum Severity {
     /// Something is broken, or set below its default, and that costs speed.
     Fault,
-    /// The hardware of one layer holds the others back.
+    /// One layer holds the others back.
     Limit,
     /// Nothing is wrong, but a change would gain speed.
     Advice,
@@ -32,6 +32,30 @@ pub enum Basis {
     Inferred,
 }
 
+/// A change of a mount's options.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Remount {
+    pub set: Vec<(&'static str, String)>,
+    pub unset: Vec<&'static str>,
+}
+
+impl Remount {
+    pub fn setting(options: &[(&'static str, u64)]) -> Self {
+        let set = options.iter().map(|(name, value)| (*name, value.to_string())).collect();
+        Self { set, unset: Vec::new() }
+    }
+
+    pub fn without(options: &[&'static str]) -> Self {
+        Self { set: Vec::new(), unset: options.into() }
+    }
+
+    pub fn and(mut self, other: &Self) -> Self {
+        self.set.extend_from_slice(&other.set);
+        self.unset.extend_from_slice(&other.unset);
+        self
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub id: String,
@@ -45,6 +69,9 @@ pub struct Finding {
     pub commands: Vec<String>,
     /// The speed after the remedy over the speed before it.
     pub gain: Option<f64>,
+    /// What the remedy needs of the mount. The verdict adds it to the commands, with the others'.
+    #[serde(skip)]
+    pub remount: Option<Remount>,
 }
 
 impl Finding {
@@ -58,6 +85,7 @@ impl Finding {
             remedy: String::new(),
             commands: Vec::new(),
             gain: None,
+            remount: None,
         }
     }
 
@@ -83,6 +111,10 @@ impl Finding {
 
     pub fn fixed_by(self, remedy: impl Into<String>, commands: Vec<String>) -> Self {
         Self { remedy: remedy.into(), commands, ..self }
+    }
+
+    pub fn remounting(self, change: Remount) -> Self {
+        Self { remount: Some(change), ..self }
     }
 
     /// Its severity, basis and gain in a few words.

@@ -1,28 +1,32 @@
 //! The report. Its JSON is a promise: keys are added, and never renamed or given a new meaning.
 
+mod activity;
+mod comparison;
+mod everyday;
 mod experiment;
 mod finding;
+mod fleet;
 mod host;
 mod rung;
-
-use std::io::Read;
-use std::path::Path;
+mod settings;
+mod watched;
 
 use serde::{Deserialize, Serialize};
 
-use crate::compare::Comparison;
-use crate::{Error, Result, verdict};
-pub(crate) use experiment::{Arm, Change, Counters, Cpu, Experiment};
-pub(crate) use finding::{Basis, Finding, Severity};
+pub(crate) use activity::{Activity, Counters, Cpu, Segments};
+pub(crate) use comparison::{Comparison, RungChange, SettingChange};
+pub(crate) use everyday::{Everyday, Work};
+pub(crate) use experiment::{Arm, Change, Experiment};
+pub(crate) use finding::{Basis, Finding, Remount, Severity};
+pub(crate) use fleet::FleetNode;
 pub(crate) use host::{Host, Mount, Pcie, Port};
 pub(crate) use rung::{
     Direction, Figure, Layer, Rung, SearchPoint, Shape, Transport, mount_variant,
 };
+pub(crate) use watched::{Calls, Watched};
 
 /// Goes up only if a reader of the last version would misread the new one.
-const VERSION: u32 = 1;
-/// Far above any report or benchmark output, and small enough to refuse a data file quickly.
-const INPUT_BYTES_LIMIT: u64 = 64 << 20;
+pub(crate) const VERSION: u32 = 1;
 
 /// What the doctor measured, and what it makes of that.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +42,14 @@ pub struct Report {
     pub(crate) findings: Vec<Finding>,
     /// From the link up.
     pub(crate) rungs: Vec<Rung>,
+    /// Small operations, by kind and layer.
+    pub(crate) everyday: Vec<Everyday>,
+    /// With `--watch`, what the mount's own users did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) watched: Option<Watched>,
+    /// Clients that loaded the target together.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fleet: Vec<FleetNode>,
     pub(crate) experiments: Vec<Experiment>,
     pub(crate) counters: Counters,
     pub(crate) mount: Option<Mount>,
@@ -57,6 +69,8 @@ pub(crate) struct Verdict {
     /// The median spread of the figures that were sampled more than once.
     pub noise: Option<f64>,
     pub summary: Vec<String>,
+    /// The commands that mount again with every fix.
+    pub remount: Vec<String>,
 }
 
 /// What was not measured and why, or how to read a figure.
@@ -76,30 +90,6 @@ impl Report {
             created: format!("{:.0}", jiff::Timestamp::now()),
             ..Self::default()
         }
-    }
-
-    /// Opens a saved report, and judges its measurements by today's rules.
-    pub fn load(path: &Path) -> Result<Self> {
-        let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
-        let mut report = Self::parse(&read_text(path)?).map_err(unreadable)?;
-        report.comparison = None;
-        verdict::judge(&mut report);
-        Ok(report)
-    }
-
-    fn parse(text: &str) -> std::result::Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Head {
-            version: u32,
-            wirefs: String,
-        }
-        let not_a_report = |error| format!("not a report saved by `wirefs doctor` ({error})");
-        let head: Head = serde_json::from_str(text).map_err(not_a_report)?;
-        if head.version > VERSION {
-            let Head { version, wirefs } = head;
-            return Err(format!("a version {version} report needs wirefs {wirefs:?} or later"));
-        }
-        serde_json::from_str(text).map_err(not_a_report)
     }
 
     pub fn to_json(&self) -> String {
@@ -138,6 +128,12 @@ impl Report {
         Some(self.best(layer, direction, self.transport())?.1.bytes_per_second)
     }
 
+    /// Operations a second.
+    pub(crate) fn pace(&self, work: Work, layer: Layer) -> Option<f64> {
+        let found = self.everyday.iter().find(|it| (it.work, it.layer) == (work, layer))?;
+        Some(found.operations_per_second).filter(|pace| *pace > 0.0)
+    }
+
     /// What the user's own traffic travels over, if that is known.
     pub(crate) fn transport(&self) -> Option<Transport> {
         self.mount.as_ref()?.transport()
@@ -150,16 +146,4 @@ impl Report {
     pub(crate) fn server(&self) -> Option<&Host> {
         self.hosts.get(1)
     }
-}
-
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(INPUT_BYTES_LIMIT + 1).read_to_end(&mut bytes))
-        .map_err(Error::io(format!("read {}", path.display())))?;
-    if bytes.len() as u64 > INPUT_BYTES_LIMIT {
-        let cause = "too large to be a report or a benchmark's output".into();
-        return Err(Error::Unreadable { path: path.into(), cause });
-    }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }

@@ -1,6 +1,6 @@
 //! A disk or a link that holds the rest back, and figures that say nothing of either.
 
-use super::commands;
+use super::{commands, network};
 use crate::report::{Change, Direction, Finding, Layer, Report, Severity, Transport};
 use crate::units::{percent, rate};
 
@@ -10,11 +10,11 @@ const WORTHWHILE: f64 = 2.0;
 const WORTHWHILE_WITHIN_HOST: f64 = 4.0;
 /// The target is up against a layer when it reaches this share of it.
 const CLOSE: f64 = 0.5;
-/// Within one site a round trip takes a small part of this.
-const DISTANT_SECONDS: f64 = 0.003;
+/// With no agent, a healthy server's writes are seldom this far behind reads from its memory.
+const WRITES_FAR_BEHIND: f64 = 3.5;
 
 pub fn is_limited(report: &Report) -> bool {
-    slow_disk(report).is_some() || slow_link(report).is_some()
+    slow_disk(report).is_some() || slow_link(report).is_some() || network::has_trouble(report)
 }
 
 /// The best that the target does: its mount, or our client where there is none.
@@ -63,25 +63,30 @@ pub fn slow_disk(report: &Report) -> Option<Finding> {
     Some(faster_storage(finding.gaining(free / slowest).tested_by(experiment)))
 }
 
-/// Without an agent, the disk shows only in how long the server takes to make writes stable.
+/// Without an agent, the disk shows only in writes, which the server must make stable.
 fn slow_commits(report: &Report, free: f64) -> Option<Finding> {
-    let (share, writes) = (report.counters.commit_share?, achieved(report, Direction::Write)?);
+    let writes = [Layer::Mount, Layer::Nfs].map(|layer| report.rate(layer, Direction::Write));
+    let writes = writes.into_iter().flatten().reduce(f64::max)?;
+    let waiting = report.counters.commit_share.filter(|share| *share >= CLOSE);
+    let lag = if waiting.is_some() { WORTHWHILE } else { WRITES_FAR_BEHIND };
     let title = "The server's storage seems to be the limit for writes.";
-    (share >= CLOSE && writes * WORTHWHILE <= free).then(|| {
-        let finding = Finding::new("slow-disk", Severity::Limit, title).because([
-            format!("A buffered write spent {} of its time waiting for COMMIT.", percent(share)),
-            format!(
-                "Writes reach {}, and reads from the server's memory {}.",
+    let is_nfs = waiting.is_some() || report.rate(Layer::Nfs, Direction::Write).is_some();
+    (is_nfs && writes * lag <= free && !network::has_trouble(report)).then(|| {
+        let finding = Finding::new("slow-disk", Severity::Limit, title)
+            .because([format!(
+                "Writes reach {} at best, and reads from the server's memory {}.",
                 rate(writes),
                 rate(free)
-            ),
-        ]);
+            )])
+            .because(waiting.map(|share| {
+                format!("A buffered write spent {} of its time waiting for COMMIT.", percent(share))
+            }));
         faster_storage(finding.gaining(free / writes))
     })
 }
 
 fn faster_storage(finding: Finding) -> Finding {
-    let remedy = "No NFS setting helps: it takes faster disks, or more of them. To see which is \
+    let remedy = "No NFS setting passes that speed: it takes faster disks, or more of them. To see which is \
                   busy, run this on the server under load:";
     finding.fixed_by(remedy, vec!["iostat -xm 2".into()])
 }
@@ -106,9 +111,11 @@ pub fn disk_underused(report: &Report) -> Option<Finding> {
 }
 
 pub fn slow_link(report: &Report) -> Option<Finding> {
-    let finding = below_its_rate(report).or_else(|| narrow(report)).or_else(|| distant(report))?;
+    let finding = below_its_rate(report)
+        .or_else(|| narrow(report))
+        .filter(|_| !network::has_trouble(report))?;
     let interface = report.client()?.ports_that_matter().find_map(|port| port.interface.as_deref());
-    let remedy = "Look for shaping, loss or a slow hop on the way, starting with these. If the \
+    let remedy = "Look for shaping or a slow hop on the way, starting with these. If the \
                   link is as it should be, only a faster or nearer one helps:";
     Some(finding.fixed_by(remedy, commands::inspect_link(interface)))
 }
@@ -147,18 +154,6 @@ fn narrow(report: &Report) -> Option<Finding> {
             .tested_by(Some(path))
             .gaining(path.gain().min(storage_gain))
     })
-}
-
-fn distant(report: &Report) -> Option<Finding> {
-    let seconds = report.counters.round_trip_seconds.filter(|time| *time >= DISTANT_SECONDS)?;
-    let evidence = format!(
-        "A round trip takes {:.1} ms, so a program that waits for each call makes at most {:.0} \
-         a second.",
-        seconds * 1e3,
-        1.0 / seconds
-    );
-    let finding = Finding::new("slow-link", Severity::Limit, "The server is far away.");
-    Some(finding.because([evidence]).tested_by(report.experiment(Change::Path)))
 }
 
 pub fn cached_result(report: &Report) -> Option<Finding> {

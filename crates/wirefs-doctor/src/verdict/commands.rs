@@ -1,11 +1,8 @@
 //! The commands that the doctor prints. It runs none of them. Every name in one is quoted.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
 
-use crate::agent::AGENT_PORT;
-use crate::report::Mount;
+use crate::report::{Mount, Remount};
 use crate::units::{KIB, MIB};
 
 const RDMA_PORT: u64 = 20049;
@@ -20,18 +17,10 @@ pub fn quote(word: &str) -> String {
     shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into()
 }
 
-pub fn agent(address: SocketAddr, client: Option<IpAddr>, scratch: Option<&Path>) -> String {
-    let allow = client.map_or("CLIENT_ADDRESS".into(), |client| client.to_string());
-    let scratch = scratch.map_or("EXPORTED_FOLDER".into(), |path| quote(&path.to_string_lossy()));
-    let port = Some(address.port()).filter(|port| *port != AGENT_PORT);
-    let port = port.map_or(String::new(), |port| format!(" --port {port}"));
-    format!("wirefs agent --allow {allow} --scratch {scratch}{port}")
-}
-
-/// Mounts the same again, with the options of `set` and without those of `unset`.
-pub fn remount(mount: &Mount, set: &[(&str, u64)], unset: &[&str]) -> Vec<String> {
+/// Mounts the same again, with a change.
+pub fn remount(mount: &Mount, Remount { set, unset }: &Remount) -> Vec<String> {
     let mut options = mount.options.clone();
-    options.extend(set.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    options.extend(set.iter().map(|(name, value)| (name.to_string(), value.clone())));
     options.retain(|name, _| !unset.contains(&name.as_str()));
     if unset.contains(&"noac") && mount.has("noac") {
         options.retain(|name, _| !name.starts_with("acreg") && !name.starts_with("acdir"));
@@ -39,12 +28,11 @@ pub fn remount(mount: &Mount, set: &[(&str, u64)], unset: &[&str]) -> Vec<String
     mount_with(mount, options)
 }
 
-pub fn remount_over_rdma(mount: &Mount) -> Vec<String> {
-    let mut options = mount.options.clone();
-    let is_ipv6 = options.get("proto").is_some_and(|proto| proto.ends_with('6'));
-    options.insert("proto".into(), if is_ipv6 { "rdma6" } else { "rdma" }.into());
-    options.insert("port".into(), RDMA_PORT.to_string());
-    mount_with(mount, options)
+pub fn over_rdma(mount: &Mount) -> Remount {
+    let is_ipv6 = mount.options.get("proto").is_some_and(|proto| proto.ends_with('6'));
+    let mut change = Remount::setting(&[("port", RDMA_PORT)]);
+    change.set.push(("proto", if is_ipv6 { "rdma6" } else { "rdma" }.into()));
+    change
 }
 
 fn mount_with(mount: &Mount, mut options: BTreeMap<String, String>) -> Vec<String> {
@@ -74,9 +62,13 @@ fn mount_with(mount: &Mount, mut options: BTreeMap<String, String>) -> Vec<Strin
     ]
 }
 
+/// The device's number is looked up, since each new mount gets another.
 pub fn set_read_ahead(mount: &Mount, bytes: u64) -> String {
-    let file = quote(&format!("/sys/class/bdi/{}/read_ahead_kb", mount.device));
-    format!("echo {} > {file}", bytes / KIB)
+    format!(
+        "echo {} > /sys/class/bdi/$(mountpoint -d {})/read_ahead_kb",
+        bytes / KIB,
+        quote(&mount.point)
+    )
 }
 
 pub fn raise_slots(setting: &str) -> Vec<String> {

@@ -2,26 +2,38 @@
 
 mod capacity;
 pub mod commands;
+mod fleet;
 mod hardware;
 mod ladder;
+mod losses;
+mod network;
 mod parallel;
+mod remedies;
 mod settings;
+mod summary;
 pub mod suspects;
+mod usage;
+mod watched;
 
-use crate::report::{Finding, Layer, Report};
+use crate::report::{Finding, Layer, Report, Verdict};
 
 /// Replaces everything in `report` that is a conclusion.
 pub fn judge(report: &mut Report) {
     report.rungs.sort_by_key(|rung| rung.layer);
     ladder::share_out(report);
-    let rules: [fn(&Report) -> Option<Finding>; 13] = [
+    let rules: [fn(&Report) -> Option<Finding>; 18] = [
+        usage::busy_host,
+        network::packet_loss,
+        network::high_latency,
         settings::small_io_size,
         settings::few_slots,
         settings::few_server_threads,
         settings::small_read_ahead,
         settings::sync_mount,
+        settings::no_attribute_cache,
         capacity::slow_disk,
         capacity::slow_link,
+        usage::slow_sync,
         capacity::disk_underused,
         capacity::cached_result,
         parallel::single_connection,
@@ -31,10 +43,19 @@ pub fn judge(report: &mut Report) {
     ];
     let mut findings: Vec<Finding> = rules.iter().filter_map(|rule| rule(report)).collect();
     findings.extend(hardware::findings(report));
-    let gain = |finding: &Finding| finding.gain.unwrap_or(1.0);
+    findings.extend(fleet::findings(report));
+    findings.extend(watched::findings(report));
+    remedies::cap_gains(report, &mut findings);
+    findings.extend(losses::unexplained(report, &findings));
+    // What colours every other figure comes before what those figures would suggest.
+    let gain = |finding: &Finding| match finding.id.as_str() {
+        "busy-host" | "packet-loss" | "high-latency" => f64::INFINITY,
+        _ => finding.gain.unwrap_or(1.0),
+    };
     findings.sort_by(|a, b| a.severity.cmp(&b.severity).then(gain(b).total_cmp(&gain(a))));
+    let remount = report.mount.as_ref().map(|mount| remedies::mount_once(mount, &mut findings));
     report.findings = findings;
-    report.verdict = ladder::verdict(report);
+    report.verdict = Verdict { remount: remount.unwrap_or_default(), ..summary::verdict(report) };
     explain(report);
 }
 

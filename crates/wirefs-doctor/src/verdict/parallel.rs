@@ -2,8 +2,8 @@
 
 use super::commands;
 use crate::report::{
-    Arm, Basis, Change, Cpu, Direction, Experiment, Finding, Layer, Report, Severity, Transport,
-    mount_variant,
+    Arm, Basis, Change, Cpu, Direction, Experiment, Finding, Layer, Remount, Report, Severity,
+    Transport, mount_variant,
 };
 use crate::units::{count, percent, rate};
 
@@ -29,7 +29,8 @@ pub fn single_connection(report: &Report) -> Option<Finding> {
     Some(
         finding
             .because(ignored)
-            .fixed_by(remedy, commands::remount(mount, &[("nconnect", 8)], &[])),
+            .fixed_by(remedy, Vec::new())
+            .remounting(Remount::setting(&[("nconnect", 8)])),
     )
 }
 
@@ -133,6 +134,7 @@ pub fn rdma_unused(report: &Report) -> Option<Finding> {
         finding
             .because(evidence)
             .gaining(gain)
-            .fixed_by(remedy, commands::remount_over_rdma(mount)),
+            .fixed_by(remedy, Vec::new())
+            .remounting(commands::over_rdma(mount)),
     )
 }

@@ -5,7 +5,7 @@
 
 use super::suspects::{self, AMPLE_READ_AHEAD_BYTES, DEFAULT_READ_AHEAD_BYTES, DEFAULT_THREADS};
 use super::{capacity, commands};
-use crate::report::{Basis, Change, Direction, Finding, Layer, Report, Severity};
+use crate::report::{Basis, Change, Direction, Finding, Layer, Remount, Report, Severity};
 use crate::units::{KIB, MIB, count, percent, size};
 
 /// The gain that makes a default setting worth a finding.
@@ -47,14 +47,14 @@ pub fn small_io_size(report: &Report) -> Option<Finding> {
     if bytes >= 128 * KIB && finding.gain.is_none_or(|gain| gain < 1.3) {
         finding.severity = Severity::Advice;
     }
-    let remount = commands::remount(mount, &[("rsize", MIB), ("wsize", MIB)], &[]);
+    let finding = finding.remounting(Remount::setting(&[("rsize", MIB), ("wsize", MIB)]));
     let server_bytes = report.server().and_then(|server| server.number("nfsd.max_block_size"));
     let finding = match server_bytes.filter(|most| *most <= bytes) {
-        None => finding.fixed_by("Mount again with larger calls:", remount),
+        None => finding.fixed_by("Mount again with larger calls:", Vec::new()),
         Some(most) => {
             finding.because([format!("The server's max_block_size is {most}.")]).fixed_by(
                 "On the server, raise the limit while nfsd is stopped. Then mount again:",
-                commands::raise_block_size().into_iter().chain(remount).collect(),
+                commands::raise_block_size(),
             )
         }
     };
@@ -74,15 +74,14 @@ pub fn few_slots(report: &Report) -> Option<Finding> {
         "Under many small reads, {in_flight:.1} calls were at the server and {waiting:.0} waited \
          in the client."
     );
-    let commands =
-        commands::raise_slots(setting).into_iter().chain(commands::remount(mount, &[], &[]));
     let finding = Finding::new("few-slots", Severity::Fault, title)
         .because([counted, cause])
         .tested_by(report.experiment(Change::CallsInFlight))
         .fixed_by(
             "Raise it, and unmount every mount of this server before mounting again:",
-            commands.collect(),
-        );
+            commands::raise_slots(setting),
+        )
+        .remounting(Remount::default());
     // A client that is short of CPU also has a queue, so counters alone do not convict.
     (slots.setting.is_some() || finding.basis == Basis::Measured).then(|| lowered(report, finding))
 }
@@ -134,9 +133,39 @@ pub fn sync_mount(report: &Report) -> Option<Finding> {
     let finding = Finding::new("sync-mount", Severity::Fault, title)
         .because([format!("The mount has the option {option}.")])
         .tested_by(report.experiment(Change::WriteBehind))
-        .fixed_by(
-            "Unless programs rely on that, mount without it. fsync still waits:",
-            commands::remount(mount, &[], &["sync", "noac"]),
-        );
+        .fixed_by("Unless programs rely on that, mount without it. fsync still waits:", Vec::new())
+        .because(
+            report
+                .experiment(Change::AttributeCache)
+                .filter(|_| mount.has("noac"))
+                .map(|it| it.describe()),
+        )
+        .remounting(Remount::without(&["sync", "noac"]));
     Some(lowered(report, finding))
+}
+
+pub fn no_attribute_cache(report: &Report) -> Option<Finding> {
+    let (mount, causes) = (report.mount.as_ref()?, suspects::uncached_attributes(report)?);
+    // `noac` is the finding `sync-mount`.
+    if mount.has("noac") && !mount.has("lookupcache") {
+        return None;
+    }
+    let finding = Finding::new(
+        "no-attribute-cache",
+        Severity::Fault,
+        "Every stat and every look-up asks the server.",
+    )
+    .because([format!("The mount has {}.", causes.join(", "))])
+    .tested_by(report.experiment(Change::AttributeCache))
+    .fixed_by(
+        "Unless programs must see other hosts' changes at once, mount with the caches:",
+        Vec::new(),
+    );
+    Some(finding.remounting(Remount::without(&[
+        "acregmin",
+        "acregmax",
+        "acdirmin",
+        "acdirmax",
+        "lookupcache",
+    ])))
 }

@@ -26,6 +26,20 @@ pub fn small_calls(report: &Report) -> Option<u64> {
     report.mount.as_ref()?.call_bytes().filter(|bytes| (1..=MIB / 2).contains(bytes))
 }
 
+/// The options that make `stat` ask the server each time.
+pub fn uncached_attributes(report: &Report) -> Option<Vec<String>> {
+    let options = &report.mount.as_ref().filter(|mount| mount.is_nfs())?.options;
+    let is_cause = |(name, value): &(&String, &String)| {
+        matches!(
+            (name.as_str(), value.as_str()),
+            ("acregmax" | "acdirmax", "0") | ("lookupcache", "none")
+        )
+    };
+    let causes: Vec<_> =
+        options.iter().filter(is_cause).map(|(name, value)| format!("{name}={value}")).collect();
+    (!causes.is_empty()).then_some(causes)
+}
+
 pub fn small_read_ahead(report: &Report) -> Option<u64> {
     let mount = report.mount.as_ref().filter(|mount| mount.is_nfs())?;
     mount.read_ahead_bytes.filter(|bytes| *bytes < AMPLE_READ_AHEAD_BYTES / 4)

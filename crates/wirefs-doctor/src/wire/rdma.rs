@@ -16,7 +16,7 @@ use wirefs_verbs::{
 };
 
 use super::{BLOCK_BYTES, Meter, Order, PATIENCE, Streams, block, garbled, pool, together};
-use crate::agent::Gate;
+use crate::gate::Gate;
 use crate::report::Direction;
 
 /// Operations in flight on each queue pair.

@@ -11,7 +11,7 @@ use wirefs_proto::xdr::Decoder;
 use wirefs_sys::buffer::Pool;
 
 use super::{Meter, Order, PATIENCE, Streams, block, pool, together};
-use crate::agent::Gate;
+use crate::gate::Gate;
 use crate::report::Direction;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);

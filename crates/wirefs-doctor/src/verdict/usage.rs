@@ -1,0 +1,67 @@
+//! Hosts that others keep busy, and storage that is slow to sync.
+
+use crate::report::{Activity, Direction, Finding, Layer, Report, Severity, Work};
+use crate::units::{millis, percent, rate};
+
+/// What others must take of a host's cores, disks or threads, for the doctor to feel it.
+const BUSY_SHARE: f64 = 0.4;
+/// And of the wire, which the doctor measured beside them.
+const BUSY_WIRE_SHARE: f64 = 0.25;
+/// Flash and a cache with a battery sync in a small part of this.
+pub const SLOW_SYNC_SECONDS: f64 = 0.004;
+/// A slow sync takes as long as this many bare calls.
+const SLOW_SYNC_CALLS: f64 = 5.0;
+
+pub fn busy_host(report: &Report) -> Option<Finding> {
+    let layers = [Layer::Wire, Layer::Nfs, Layer::Mount];
+    let wire = layers.into_iter().find_map(|layer| report.rate(layer, Direction::Read));
+    let signs = |role: &str, idle: Activity| {
+        let shares = [
+            ("cores were", idle.cpu.map(|cpu| cpu.mean)),
+            ("busiest disk was", idle.disk_busy.filter(|_| role == "server")),
+            ("nfsd threads were", idle.threads_busy),
+        ];
+        let busy = shares.into_iter().filter_map(|(what, share)| {
+            Some(format!("{what} {} busy", percent(share.filter(|share| *share >= BUSY_SHARE)?)))
+        });
+        let traffic = idle
+            .network_bytes_per_second
+            .filter(|traffic| wire.is_some_and(|wire| *traffic >= wire * BUSY_WIRE_SHARE));
+        let all = busy.chain(traffic.map(|traffic| format!("network carried {}", rate(traffic))));
+        all.map(|sign| format!("Before the doctor began, the {role}'s {sign}.")).collect::<Vec<_>>()
+    };
+    let hosts = [("server", report.counters.idle_server), ("client", report.counters.idle_client)];
+    let evidence = hosts.into_iter().filter_map(|(role, idle)| Some(signs(role, idle?))).flatten();
+    let title = "Other work keeps a host busy, so the figures are of what it leaves.";
+    let finding = Finding::new("busy-host", Severity::Limit, title).because(evidence);
+    let remedy = "See there what it is, and measure again without it:";
+    (!finding.evidence.is_empty()).then(|| {
+        finding.fixed_by(remedy, vec!["top -b -n 1 | head -n 15".into(), "iostat -xm 2 2".into()])
+    })
+}
+
+pub fn slow_sync(report: &Report) -> Option<Finding> {
+    // The lowest layer that has both leaves the mount's own settings out.
+    let (sync, call) = [Layer::Nfs, Layer::Mount].into_iter().find_map(|layer| {
+        Some((
+            1.0 / report.pace(Work::SyncedWrites, layer)?,
+            1.0 / report.pace(Work::SingleReads, layer)?,
+        ))
+    })?;
+    let at_server = report.pace(Work::SyncedWrites, Layer::Disk).map(|pace| 1.0 / pace);
+    let is_slow = sync - call >= SLOW_SYNC_SECONDS && sync >= call * SLOW_SYNC_CALLS;
+    is_slow.then(|| {
+        let evidence =
+            format!("A synced write of 4 KiB takes {}, and a read {}.", millis(sync), millis(call));
+        let at_server = at_server
+            .map(|time| format!("On the server itself, that write takes {}.", millis(time)));
+        slow_sync_finding().because([evidence]).because(at_server)
+    })
+}
+
+pub fn slow_sync_finding() -> Finding {
+    let remedy = "Every close of a written file, and every new name, waits for that too. It takes flash, or a \
+                  write cache that survives a power cut. To see the wait, run this on the server under load:";
+    Finding::new("slow-sync", Severity::Limit, "The storage is slow to make a write durable.")
+        .fixed_by(remedy, vec!["iostat -xm 2".into()])
+}
