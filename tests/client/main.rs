@@ -1,5 +1,6 @@
 //! The client library and the commands built on it, against a server in this process.
 
+mod cluster;
 mod commands;
 mod everyday;
 mod faults;
@@ -11,5 +12,7 @@ mod referrer;
 mod relay;
 mod simulation;
 mod site;
+mod striper;
+mod striping;
 mod sync;
 mod wrong_results;

@@ -19,6 +19,12 @@ pub trait Meddler: Send + 'static {
     fn server_port(&self) -> u16;
     fn call(&mut self, message: &mut Vec<u8>) -> bool;
     fn reply(&mut self, message: &mut Vec<u8>, call: Kind) -> bool;
+    /// A call to the client, to follow the reply that has just gone on.
+    fn callback(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+    /// The client's answer, which the server does not get.
+    fn callback_reply(&mut self, _message: &[u8]) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -167,6 +173,7 @@ fn join<M: Meddler>(client: TcpStream, port: u16, meddler: &Weak<Mutex<M>>) -> i
         to.set_nodelay(true)?;
         let (mut from, mut to) = (from.try_clone()?, to.try_clone()?);
         let (meddler, kinds) = (meddler.clone(), kinds.clone());
+        let caller = meddler.clone();
         let passes = move |message: &mut Vec<u8>| {
             let Some(meddler) = meddler.upgrade() else { return false };
             let (mut meddler, mut kinds) = (meddler.lock().unwrap(), kinds.lock().unwrap());
@@ -182,9 +189,16 @@ fn join<M: Meddler>(client: TcpStream, port: u16, meddler: &Weak<Mutex<M>>) -> i
         };
         thread::spawn(move || {
             while let Ok(mut message) = receive(&mut from) {
+                let Some(caller) = caller.upgrade() else { break };
+                if is_call && wirefs_proto::rpc::is_reply(&message) {
+                    caller.lock().unwrap().callback_reply(&message);
+                    continue;
+                }
                 if !passes(&mut message) || send(&mut to, &message).is_err() {
                     break;
                 }
+                let callback = (!is_call).then(|| caller.lock().unwrap().callback()).flatten();
+                callback.into_iter().for_each(|call| drop(send(&mut to, &call)));
             }
             let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
         });

@@ -146,9 +146,10 @@ impl Client {
     pub async fn read(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
         let (node, mut part) = self.read_at(path, self.buffer(SMALL_FILE_BYTES)?, 0).await?;
         let (mut bytes, mut asked) = (part.to_vec(), SMALL_FILE_BYTES);
+        let file = node.open_stateless()?;
         while part.len() == asked && (bytes.len() as u64) < node.metadata().len {
             asked = Buffer::MAX_LEN;
-            part = node.open_stateless()?.read_at(self.buffer(asked)?, bytes.len() as u64).await?;
+            part = file.read_at(self.buffer(asked)?, bytes.len() as u64).await?;
             bytes.extend_from_slice(&part);
         }
         Ok(bytes)

@@ -142,7 +142,16 @@ impl Attempt<'_> {
 
     async fn enter(&self, protocol: &Protocol, version: Version) -> Result<Entered> {
         let (top, start) = self.top(protocol, &self.path).await?;
+        let layouts = match protocol {
+            Protocol::V4(nfs) if self.url.pnfs != Some(false) => {
+                let transport =
+                    self.url.uses_tls().then_some(Transport::Tcp).or(self.url.transport);
+                v4::pnfs::Layouts::new(nfs, transport, self.url.nconnect.unwrap_or(1))
+            }
+            _ => None,
+        };
         let server = Arc::new(Server {
+            layouts,
             protocol: protocol.clone(),
             rpc: self.rpc.clone(),
             url: Url { version: Some(version), ..self.url.clone() },

@@ -86,6 +86,8 @@ pub(crate) struct Written {
     pub count: usize,
     pub is_stable: bool,
     pub verifier: Verifier,
+    /// The data server that took it, if one did.
+    pub target: Option<v4::pnfs::Target>,
 }
 
 #[derive(Clone)]

@@ -36,7 +36,7 @@ pub(crate) async fn reach_best(url: &Url, caller: &Caller) -> Result<(Endpoint, 
 }
 
 /// Tries both at once, and takes TCP only when RDMA has failed or fallen well behind.
-async fn prefer<T>(
+pub(crate) async fn prefer<T>(
     rdma: impl Future<Output = Result<T>>,
     tcp: impl Future<Output = Result<T>>,
 ) -> Result<T> {

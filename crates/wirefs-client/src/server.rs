@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 use crate::protocol::{Handle, Location, Protocol};
 use crate::rpc::Rpc;
 use crate::v3::mount::Mounts;
+use crate::v4::pnfs::Layouts;
 use crate::{Error, Result, Transport, Url, Version};
 
 /// How many referrals may lead one to the next.
@@ -86,6 +87,8 @@ impl Referrals {
 pub(crate) struct Server {
     pub protocol: Protocol,
     pub rpc: Arc<Rpc>,
+    /// Of a pNFS metadata server.
+    pub layouts: Option<Arc<Layouts>>,
     /// With the version that was agreed.
     pub url: Url,
     pub top: Top,
@@ -156,7 +159,7 @@ impl Server {
     /// Ends the session, and those that referrals led to.
     pub fn end(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            let mut outcome = self.protocol.end().await;
+            let mut outcome = end(self.layouts.as_deref(), &self.protocol).await;
             for (_, (server, _)) in self.referrals.followed.lock().await.iter() {
                 outcome = outcome.and(server.end().await);
             }
@@ -165,11 +168,18 @@ impl Server {
     }
 }
 
+async fn end(layouts: Option<&Layouts>, protocol: &Protocol) -> Result<()> {
+    if let Some(layouts) = layouts {
+        layouts.end().await;
+    }
+    protocol.end().await
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let protocol = self.protocol.clone();
-            runtime.spawn(async move { protocol.end().await });
+            let (layouts, protocol) = (self.layouts.take(), self.protocol.clone());
+            runtime.spawn(async move { end(layouts.as_deref(), &protocol).await });
         }
     }
 }

@@ -142,6 +142,8 @@ pub struct Url {
     pub gid: Option<u32>,
     /// The traffic class of RDMA connections, which picks RoCE's lossless queue.
     pub traffic_class: Option<u8>,
+    /// Whether to follow the server's pNFS layouts, which is the default: `true` or `false`.
+    pub pnfs: Option<bool>,
     /// Over RDMA, lets the server reach the client's buffers outside of calls too, which spares each
     /// call a memory window or a registration. By default false.
     pub trust_server: Option<bool>,
@@ -212,6 +214,7 @@ impl Url {
             "uncommitted" => self.uncommitted = Some(parse(value)?),
             "uid" => self.uid = Some(parse(value)?),
             "gid" => self.gid = Some(parse(value)?),
+            "pnfs" => self.pnfs = Some(parse(value)?),
             "traffic_class" => self.traffic_class = Some(parse(value)?),
             "trust_server" => self.trust_server = Some(parse(value)?),
             "sec" => self.security = Some(parse(value)?),
@@ -221,7 +224,7 @@ impl Url {
             "tls_key" => self.tls_key = Some(value.into()),
             _ => {
                 return Err("no such option; there are version, proto, nconnect, io_size, rail, \
-                    rdma_port, mount_port, timeout, uncommitted, uid, gid, traffic_class, \
+                    rdma_port, mount_port, timeout, uncommitted, pnfs, uid, gid, traffic_class, \
                     trust_server, sec, xprtsec, tls_ca, tls_certificate and tls_key, \
                     and a ? in a name is written %3F"
                     .into());
@@ -245,6 +248,7 @@ impl Url {
             ("uncommitted", text(self.uncommitted)),
             ("uid", text(self.uid)),
             ("gid", text(self.gid)),
+            ("pnfs", text(self.pnfs)),
             ("traffic_class", text(self.traffic_class)),
             ("trust_server", text(self.trust_server)),
             ("sec", text(self.security)),

@@ -8,8 +8,9 @@ mod uncommitted;
 use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use futures_util::future::BoxFuture;
 use wirefs_proto::nfs4::Status;
 
 pub use options::OpenOptions;
@@ -19,6 +20,7 @@ use uncommitted::Uncommitted;
 use crate::paths::{Located, MAX_LINKS, Namespace};
 use crate::protocol::{Extent, Opened, Protocol};
 use crate::server::Server;
+use crate::v4::pnfs::{Committer, Striping};
 use crate::{Buffer, Changes, Error, FileKind, Metadata, Result};
 
 /// An open file. Any number of calls may run on it at once, from any task.
@@ -27,8 +29,7 @@ use crate::{Buffer, Changes, Error, FileKind, Metadata, Result};
 /// closes it in the background, where no error can be seen: use [`close`](Self::close).
 pub struct File {
     inner: Arc<Inner>,
-    /// Dropping it leaves nothing to commit or close.
-    needs_no_close: bool,
+    is_closed: bool,
 }
 
 struct Inner {
@@ -36,14 +37,18 @@ struct Inner {
     opened: Opened,
     is_writable: bool,
     uncommitted: Uncommitted,
+    striping: Option<Striping>,
 }
 
 impl File {
     pub(crate) fn new(server: &Arc<Server>, opened: Opened, is_writable: bool) -> Self {
-        // A reader that the server knows nothing of has nothing to close.
-        let needs_no_close = !is_writable && opened.state.is_none();
         let (server, uncommitted) = (server.clone(), Uncommitted::new());
-        Self { inner: Arc::new(Inner { server, opened, is_writable, uncommitted }), needs_no_close }
+        let inner = Arc::new_cyclic(|this: &Weak<Inner>| {
+            let striping =
+                server.layouts.as_ref().map(|layouts| Striping::new(layouts, this.clone()));
+            Inner { server, opened, is_writable, uncommitted, striping }
+        });
+        Self { inner, is_closed: false }
     }
 
     pub(crate) async fn open(
@@ -138,7 +143,7 @@ impl File {
     /// Syncs and closes the file.
     pub async fn close(mut self) -> Result<()> {
         let outcome = self.inner.close().await;
-        self.needs_no_close = true;
+        self.is_closed = true;
         outcome
     }
 
@@ -160,6 +165,7 @@ impl File {
 
     /// Asks until the answer is sure to reflect every finished write.
     async fn settled<T, F: Future<Output = Result<T>>>(&self, ask: impl Fn() -> F) -> Result<T> {
+        self.inner.publish().await?;
         loop {
             let rewrites = self.inner.rewrites();
             let answer = ask().await?;
@@ -217,6 +223,9 @@ impl Inner {
 
     async fn close(&self) -> Result<()> {
         let committed = self.commit().await;
+        if let Some(striping) = &self.striping {
+            striping.close().await;
+        }
         let closed = match (self.protocol(), &self.opened.state) {
             (Protocol::V4(nfs), Some(state)) => nfs.close(state).await,
             _ => Ok(()),
@@ -225,9 +234,24 @@ impl Inner {
     }
 }
 
+impl Committer for Inner {
+    fn commit_now(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        // After a failure the data is still kept, and the file's own next commit reports it.
+        Box::pin(async move { drop(self.publish().await) })
+    }
+}
+
 impl Drop for File {
     fn drop(&mut self) {
-        if let (false, Ok(runtime)) = (self.needs_no_close, tokio::runtime::Handle::try_current()) {
+        let Inner { is_writable, opened, striping, .. } = &*self.inner;
+        // A reader that the server knows nothing of has nothing to close.
+        let is_known = *is_writable
+            || opened.state.is_some()
+            || striping.as_ref().is_some_and(Striping::has_joined);
+        if is_known
+            && !self.is_closed
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
             let inner = self.inner.clone();
             runtime.spawn(async move {
                 if let Err(error) = inner.close().await {

@@ -1,7 +1,8 @@
 //! Data that the server has taken but may still lose (RFC 8881 §18.32.3, RFC 1813 §3.3.7).
 //!
 //! Each write is kept with the verifier of its reply until a COMMIT returns the same verifier. If
-//! it returns another, everything kept is written again, in its first order.
+//! it returns another, everything kept is written again, in its first order. What a data
+//! server took is kept until the metadata server has heard of it too (RFC 8881 §12.5.4).
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -9,14 +10,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::sync::{Mutex, RwLock};
 use wirefs_proto::nfs4::Verifier;
 use wirefs_sys::sync::LocalMutex;
 
 use super::Inner;
-use super::transfer::PARTS_IN_FLIGHT;
+use super::transfer::{PARTS_IN_FLIGHT, Sending};
 use crate::protocol::{Extent, Written};
+use crate::v4::pnfs::Target;
 use crate::{Error, Result};
 
 /// How often one commit writes its data again before it blames the server.
@@ -28,6 +30,15 @@ struct Kept {
     verifier: Option<Verifier>,
     /// The client's count of reconnections before the write was sent.
     reconnections: u64,
+    /// The data server that took it, if one did.
+    target: Option<Target>,
+}
+
+impl Kept {
+    /// Who commits it. `None` is the server that opened the file.
+    fn committer(&self) -> Option<&Target> {
+        self.target.as_ref().filter(|target| !target.commits_through_mds())
+    }
 }
 
 pub(super) struct Uncommitted {
@@ -106,10 +117,24 @@ impl Inner {
                 self.uncommitted.kept_bytes.fetch_add(cost(&extent), Relaxed);
                 self.server.allowance.kept_bytes.fetch_add(cost(&extent), Relaxed);
                 self.uncommitted.oldest.fetch_min(reconnections, SeqCst);
-                log.push_back(Kept { extent, verifier: Some(written.verifier), reconnections });
+                log.push_back(Kept {
+                    extent,
+                    verifier: Some(written.verifier),
+                    reconnections,
+                    target: written.target,
+                });
             }
         };
-        self.send(extent, stable, &keep).await
+        self.send(extent, if stable { Sending::Stable } else { Sending::Unstable }, &keep).await
+    }
+
+    /// Commits if data servers hold writes, of which the metadata server need know nothing yet.
+    pub(super) async fn publish(&self) -> Result<()> {
+        let has_joined = self.striping.as_ref().is_some_and(|striping| striping.has_joined());
+        if has_joined && self.uncommitted.log.lock().iter().any(|kept| kept.target.is_some()) {
+            Box::pin(self.commit()).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn commit(&self) -> Result<()> {
@@ -133,16 +158,50 @@ impl Inner {
         }
         // If this future is dropped, nobody sees whether the COMMIT failed.
         let doubt = Doubt(self);
-        let verifier = Some(self.protocol().commit(&self.opened.handle).await?);
+        let is_safe = self.commit_first(count).await?;
         std::mem::forget(doubt);
-        let mut log = log.lock();
-        if log.range(..count).any(|kept| kept.verifier != verifier) {
+        if !is_safe {
             return Ok(false);
         }
+        let mut log = log.lock();
         self.release(log.drain(..count));
         let oldest = log.iter().map(|kept| kept.reconnections).min();
         self.uncommitted.oldest.store(oldest.unwrap_or(u64::MAX), SeqCst);
         Ok(true)
+    }
+
+    /// Whether the first `count` writes of the log are now on a disk, and part of the file.
+    async fn commit_first(&self, count: usize) -> Result<bool> {
+        let (log, mut committers) = (&self.uncommitted.log, Vec::<Option<Target>>::new());
+        for kept in log.lock().range(..count) {
+            if !committers.iter().any(|known| known.as_ref() == kept.committer()) {
+                committers.push(kept.committer().cloned());
+            }
+        }
+        let verifiers = join_all(committers.iter().map(|it| self.commit_at(it.as_ref()))).await;
+        let verifiers = verifiers.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut striped = Vec::new();
+        for kept in log.lock().range(..count) {
+            let at = committers.iter().position(|known| known.as_ref() == kept.committer());
+            if kept.verifier.is_none() || kept.verifier != at.and_then(|at| verifiers[at]) {
+                return Ok(false);
+            }
+            let Extent { offset, range, .. } = &kept.extent;
+            striped
+                .extend(kept.target.clone().map(|it| (it, *offset..offset + range.len() as u64)));
+        }
+        match &self.striping {
+            Some(striping) => Ok(striping.publish(striped).await),
+            None => Ok(true),
+        }
+    }
+
+    /// `None` if it is a data server that fails.
+    async fn commit_at(&self, committer: Option<&Target>) -> Result<Option<Verifier>> {
+        match committer.zip(self.striping.as_ref()) {
+            Some((target, striping)) => Ok(striping.commit(target).await),
+            None => self.protocol().commit(&self.opened.handle).await.map(Some),
+        }
     }
 
     async fn rewrite(&self) -> Result<()> {
@@ -166,7 +225,7 @@ impl Inner {
             }
             let verifiers = try_join_all(batch.into_iter().map(|it| self.rewrite_one(it))).await?;
             for (kept, verifier) in log.lock().range_mut(done..).zip(&verifiers) {
-                kept.verifier = *verifier;
+                (kept.verifier, kept.target) = (*verifier, None);
             }
             done += verifiers.len();
         }
@@ -175,7 +234,7 @@ impl Inner {
     /// The verifier of the first part. If a later part has another, so will the COMMIT.
     async fn rewrite_one(&self, extent: Extent) -> Result<Option<Verifier>> {
         let first = OnceLock::new();
-        self.send(extent, false, &|_, written| _ = first.set(written.verifier)).await?;
+        self.send(extent, Sending::Again, &|_, written| _ = first.set(written.verifier)).await?;
         Ok(first.into_inner())
     }
 

@@ -7,7 +7,7 @@ mod security;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
@@ -93,6 +93,7 @@ pub(crate) struct Rpc {
     /// In bytes: see [`TURN_BYTES`].
     turn: AtomicUsize,
     usable: AtomicUsize,
+    is_expendable: bool,
     _keepers: JoinSet<()>,
 }
 
@@ -128,7 +129,32 @@ impl Rpc {
             given_up: LocalMutex::new(None),
         });
         let keepers = (0..count).map(|index| link::keep(shared.clone(), index)).collect();
-        Ok(Self { shared, turn: 0.into(), usable: 1.into(), _keepers: keepers })
+        Ok(Self {
+            shared,
+            turn: 0.into(),
+            usable: 1.into(),
+            is_expendable: false,
+            _keepers: keepers,
+        })
+    }
+
+    /// Calls then fail as soon as no connection is up, since another server can take them.
+    pub fn expendable(self) -> Self {
+        Self { is_expendable: true, ..self }
+    }
+
+    /// The first that it connects to.
+    pub fn endpoint(&self) -> Endpoint {
+        self.shared.links[0].endpoint
+    }
+
+    pub fn live_connection(&self) -> Option<Connection> {
+        self.links().iter().find_map(Link::live)
+    }
+
+    /// Counts as a reconnection, for what may be lost though no connection of ours was.
+    pub fn note_possible_restart(&self) {
+        self.shared.reconnections.fetch_add(1, Release);
     }
 
     pub fn caller(&self) -> &Caller {
@@ -239,6 +265,10 @@ impl Rpc {
             }
             if let Some(error) = shared.given_up.lock().clone() {
                 return Err(error);
+            }
+            if self.is_expendable {
+                let message = format!("lost every connection to {}", self.endpoint().address);
+                return Err(Error::new(std::io::ErrorKind::NotConnected, message));
             }
             changed.await;
         }

@@ -225,7 +225,12 @@ impl Nfs3 {
         let mut call = Call::sending(&extent.buffer, extent.range.clone());
         let nfs3::WriteOk { count, committed, verifier, .. } =
             result(&self.call_with(Procedure::Write, &arguments, &mut call).await?)?;
-        Ok(Written { count: count as usize, is_stable: committed == Stability::FileSync, verifier })
+        Ok(Written {
+            count: count as usize,
+            is_stable: committed == Stability::FileSync,
+            verifier,
+            target: None,
+        })
     }
 
     pub async fn commit(&self, handle: &[u8]) -> Result<nfs3::Verifier> {

@@ -155,7 +155,8 @@ impl Session {
             highest_slot: self.slots.count() - 1,
             cache_this: operations.iter().any(needs_cache),
         });
-        let compound = Compound { minor_version: self.minor_version, sequence, operations };
+        let compound =
+            Compound { minor_version: self.introduction.minor_version, sequence, operations };
         let mut backoff = Backoff::default();
         loop {
             let results = Results::new(rpc.call(COMPOUND, &compound, call).await?)?;

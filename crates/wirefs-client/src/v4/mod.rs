@@ -4,6 +4,7 @@ mod attributes;
 mod compound;
 mod open;
 mod owners;
+pub(crate) mod pnfs;
 mod session;
 mod slots;
 mod walk;
@@ -13,7 +14,7 @@ use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -41,7 +42,8 @@ pub(crate) struct Nfs4 {
     pub minor_version: u32,
     session: ArcSwap<Session>,
     recovering: tokio::sync::Mutex<()>,
-    renewing: Once,
+    /// Known once it is being renewed.
+    lease: OnceLock<Duration>,
     opens: LocalMutex<HashMap<[u8; 8], Arc<OpenState>>>,
     next_owner: AtomicU64,
     can_seek: AtomicBool,
@@ -60,7 +62,7 @@ impl Nfs4 {
             minor_version,
             session: ArcSwap::from_pointee(session),
             recovering: tokio::sync::Mutex::new(()),
-            renewing: Once::new(),
+            lease: OnceLock::new(),
             opens: LocalMutex::default(),
             next_owner: AtomicU64::new(0),
             can_seek: AtomicBool::new(minor_version >= 2),
@@ -76,8 +78,14 @@ impl Nfs4 {
         let handle = reader.next::<&[u8]>(Op::GetFh)?.into();
         let Attributes { lease_time, .. } = reader.next(Op::Getattr)?;
         let seconds = lease_time.ok_or_else(Error::malformed)?.max(1);
-        self.renewing.call_once(|| self.keep_lease(Duration::from_secs(seconds.into())));
+        if self.lease.set(Duration::from_secs(seconds.into())).is_ok() {
+            self.keep_lease(self.lease());
+        }
         Ok(handle)
+    }
+
+    fn lease(&self) -> Duration {
+        *self.lease.get().expect("nothing is opened before the mount")
     }
 
     async fn getattr(self: &Arc<Self>, handle: &[u8], wanted: Bitmap) -> Result<Results> {
@@ -229,7 +237,12 @@ impl Nfs4 {
         let mut call = Call::sending(&extent.buffer, extent.range.clone());
         let nfs4::WriteResult { count, stability, verifier } =
             self.run_on(file, &mut call, write).await?.get(Op::Write)?;
-        Ok(Written { count: count as usize, is_stable: stability == Stability::FileSync, verifier })
+        Ok(Written {
+            count: count as usize,
+            is_stable: stability == Stability::FileSync,
+            verifier,
+            target: None,
+        })
     }
 
     pub async fn commit(self: &Arc<Self>, handle: &[u8]) -> Result<nfs4::Verifier> {

@@ -58,6 +58,12 @@ impl OpenState {
     }
 }
 
+impl Opened {
+    pub(super) fn stateid(&self) -> Stateid {
+        self.state.as_ref().map_or(Stateid::ANONYMOUS, |it| it.stateid())
+    }
+}
+
 fn access(options: OpenOptions) -> u32 {
     if options.writes() { share::BOTH } else { share::READ }
 }
@@ -127,7 +133,7 @@ impl Nfs4 {
     ) -> Result<Results> {
         let mut backoff = Backoff::default();
         loop {
-            let stateid = file.state.as_ref().map_or(Stateid::ANONYMOUS, |it| it.stateid());
+            let stateid = file.stateid();
             let operations = [Operation::PutFh(&file.handle), with(stateid)];
             let error = match self.run_with(&operations, call).await {
                 Ok(results) => return Ok(results),

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use wirefs_proto::nfs4::{
-    self, CallbackSecurity, Channel, CreateSessionArgs, CreateSessionResult, ExchangeIdArgs,
-    ExchangeIdResult, Op, Operation, ProtectionAsked, SessionId, Status, Verifier,
+    self, Binding, CallbackSecurity, Channel, CreateSessionArgs, CreateSessionResult, Direction,
+    ExchangeIdArgs, ExchangeIdResult, Op, Operation, ProtectionAsked, SessionId, Status, Verifier,
+    exchange_flags,
 };
 use wirefs_transport::MAX_MESSAGE_BYTES;
+use wirefs_transport::client::Connection;
 
 use super::Nfs4;
 use super::compound::{COMPOUND, Compound, Results, needs_new_session};
@@ -28,8 +30,8 @@ const MAX_OPERATIONS: u32 = 32;
 pub(super) const CACHED_REPLY_BYTES: usize = 2048;
 /// The most that surrounds the data in a READ, WRITE or READDIR.
 const HEADER_BYTES: u32 = 1024;
-/// The first number of the range for transient programs (RFC 5531 §8.3). None is ever served.
-const CALLBACK_PROGRAM: u32 = 0x4000_0000;
+/// The first number of the range for transient programs (RFC 5531 §8.3).
+pub(super) const CALLBACK_PROGRAM: u32 = 0x4000_0000;
 
 const FORE_CHANNEL: Channel = Channel {
     header_padding: 0,
@@ -40,10 +42,10 @@ const FORE_CHANNEL: Channel = Channel {
     max_requests: MAX_SLOTS,
     rdma_read_depth: None,
 };
-const BACK_CHANNEL: Channel = Channel {
+pub(super) const BACK_CHANNEL: Channel = Channel {
     max_request_bytes: 4096,
     max_response_bytes: 4096,
-    max_cached_response_bytes: 0,
+    max_cached_response_bytes: 512,
     max_operations: 2,
     max_requests: 1,
     ..FORE_CHANNEL
@@ -51,16 +53,56 @@ const BACK_CHANNEL: Channel = Channel {
 
 pub(super) struct Session {
     pub id: SessionId,
-    pub client_id: u64,
-    pub minor_version: u32,
+    pub introduction: Introduction,
     pub slots: Slots,
-    verifier: Verifier,
     fore: Channel,
 }
 
-fn exchange_id(owner: &[u8], verifier: Verifier) -> Operation<'_> {
+/// What the two ends said of themselves in EXCHANGE_ID.
+pub(super) struct Introduction {
+    pub minor_version: u32,
+    pub verifier: Verifier,
+    pub client_id: u64,
+    pub sequence_id: u32,
+    pub flags: u32,
+    pub major_id: Vec<u8>,
+    pub minor_id: u64,
+}
+
+impl Introduction {
+    /// `role` is the part in pNFS that is asked of the server.
+    pub async fn make(
+        rpc: &Rpc,
+        minor_version: u32,
+        owner: &[u8],
+        verifier: Verifier,
+        role: u32,
+    ) -> Result<Self> {
+        let results = alone(rpc, minor_version, exchange_id(owner, verifier, role)).await?;
+        let ExchangeIdResult {
+            client_id,
+            sequence_id,
+            flags,
+            server_major_id,
+            server_minor_id: minor_id,
+            ..
+        } = results.get(Op::ExchangeId)?;
+        let major_id = server_major_id.to_vec();
+        Ok(Self { minor_version, verifier, client_id, sequence_id, flags, major_id, minor_id })
+    }
+
+    pub fn is_metadata_server(&self) -> bool {
+        self.flags & exchange_flags::USE_PNFS_MDS != 0
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.flags & exchange_flags::CONFIRMED != 0
+    }
+}
+
+fn exchange_id(owner: &[u8], verifier: Verifier, flags: u32) -> Operation<'_> {
     let (protection, implementation) = (ProtectionAsked::None, None);
-    Operation::ExchangeId(ExchangeIdArgs { verifier, owner, flags: 0, protection, implementation })
+    Operation::ExchangeId(ExchangeIdArgs { verifier, owner, flags, protection, implementation })
 }
 
 /// Runs an operation that needs no session.
@@ -87,8 +129,11 @@ impl Session {
 
     async fn try_create(rpc: &Rpc, minor_version: u32, owner: &[u8]) -> Result<Self> {
         let verifier = random().to_be_bytes();
-        let results = alone(rpc, minor_version, exchange_id(owner, verifier)).await?;
-        let ExchangeIdResult { client_id, sequence_id, .. } = results.get(Op::ExchangeId)?;
+        Self::open(rpc, Introduction::make(rpc, minor_version, owner, verifier, 0).await?).await
+    }
+
+    pub async fn open(rpc: &Rpc, introduction: Introduction) -> Result<Self> {
+        let Introduction { client_id, sequence_id, minor_version, .. } = introduction;
         let create = Operation::CreateSession(CreateSessionArgs {
             client_id,
             sequence_id,
@@ -101,7 +146,7 @@ impl Session {
         let CreateSessionResult { session: id, fore, .. } =
             alone(rpc, minor_version, create).await?.get(Op::CreateSession)?;
         let slots = Slots::new(fore.max_requests.clamp(1, MAX_SLOTS));
-        Ok(Self { id, client_id, minor_version, slots, verifier, fore })
+        Ok(Self { id, introduction, slots, fore })
     }
 
     pub fn max_operations(&self) -> u32 {
@@ -129,6 +174,55 @@ impl Session {
             _ => Ok(()),
         }
     }
+
+    /// Lets the server call us on `connection` (RFC 8881 §18.34).
+    pub async fn bind_back_channel(&self, rpc: &Rpc, connection: &Connection) -> Result<()> {
+        let binding =
+            Binding { session: self.id, direction: Direction::BackOrBoth, rdma_mode: false };
+        let (minor_version, operations) =
+            (self.introduction.minor_version, &[Operation::BindConnToSession(binding)]);
+        let compound = Compound { minor_version, sequence: None, operations };
+        Results::new(rpc.caller().call_once(connection, COMPOUND, &compound).await?)?
+            .check()
+            .map(drop)
+    }
+
+    /// Whether every address gives the same client ID and server (RFC 8881 §2.10.5).
+    pub async fn is_one_server(&self, rpc: &Rpc, owner: &[u8]) -> Result<bool> {
+        let Introduction { minor_version, verifier, flags, .. } = self.introduction;
+        let role = if self.introduction.is_metadata_server() {
+            0
+        } else {
+            flags & exchange_flags::USE_PNFS_DS
+        };
+        let compound = Compound {
+            minor_version,
+            sequence: None,
+            operations: &[exchange_id(owner, verifier, role)],
+        };
+        let mut identities = Vec::new();
+        for reply in rpc.call_every_address(COMPOUND, &compound).await? {
+            let results = Results::new(reply)?.check()?;
+            let server: ExchangeIdResult = results.get(Op::ExchangeId)?;
+            let (major, minor) = (server.server_major_id.to_vec(), server.server_minor_id);
+            identities.push((server.client_id, major, minor, server.server_scope.to_vec()));
+        }
+        Ok(identities.iter().all(|identity| *identity == identities[0]))
+    }
+
+    /// Ends the session, and its client ID.
+    pub async fn destroy(&self, rpc: &Rpc) -> Result<()> {
+        let Introduction { minor_version, client_id, .. } = self.introduction;
+        for operation in [Operation::DestroySession(self.id), Operation::DestroyClientid(client_id)]
+        {
+            match alone(rpc, minor_version, operation).await {
+                // A server that refuses has forgotten us already, or will when the lease ends.
+                Err(error) if error.status().is_none() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Nfs4 {
@@ -151,7 +245,7 @@ impl Nfs4 {
             }
             if Arc::ptr_eq(&nfs.session(), &lost) {
                 tracing::debug!("the server has lost our session; making another");
-                let session = Session::create(&nfs.rpc, lost.minor_version, &nfs.owner).await?;
+                let session = Session::create(&nfs.rpc, nfs.minor_version, &nfs.owner).await?;
                 nfs.reclaim_opens(&session).await;
                 session.finish_reclaims(&nfs.rpc).await?;
                 nfs.session.store(Arc::new(session));
@@ -178,20 +272,8 @@ impl Nfs4 {
         });
     }
 
-    /// Whether every address gives the same client ID and server (RFC 8881 §2.10.5).
     pub async fn is_one_server(&self) -> Result<bool> {
-        let session = self.session();
-        let operations = &[exchange_id(&self.owner, session.verifier)];
-        let compound =
-            Compound { minor_version: session.minor_version, sequence: None, operations };
-        let mut identities = Vec::new();
-        for reply in self.rpc.call_every_address(COMPOUND, &compound).await? {
-            let results = Results::new(reply)?.check()?;
-            let server: ExchangeIdResult = results.get(Op::ExchangeId)?;
-            let (major, minor) = (server.server_major_id.to_vec(), server.server_minor_id);
-            identities.push((server.client_id, major, minor, server.server_scope.to_vec()));
-        }
-        Ok(identities.iter().all(|identity| *identity == identities[0]))
+        self.session().is_one_server(&self.rpc, &self.owner).await
     }
 
     /// Makes the server forget this client, so that no grace period waits for it.
@@ -204,15 +286,6 @@ impl Nfs4 {
         self.run(&[]).await?;
         let _alone = self.recovering.lock().await;
         self.has_ended.store(true, Relaxed);
-        let session = self.session();
-        let (id, client_id) = (session.id, session.client_id);
-        for operation in [Operation::DestroySession(id), Operation::DestroyClientid(client_id)] {
-            match alone(&self.rpc, session.minor_version, operation).await {
-                // A server that refuses has forgotten us already, or will when the lease ends.
-                Err(error) if error.status().is_none() => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(())
+        self.session().destroy(&self.rpc).await
     }
 }
