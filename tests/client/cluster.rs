@@ -114,6 +114,7 @@ async fn an_open_file_follows_members_that_join_and_die_and_a_new_leader() {
     // Only a recall makes an open file use it.
     let third = Member::start(&top, "third", 0);
     writer.until("three are written to", || leader.count_serving(MIB) == 3).await;
+    assert_eq!(writer.file.data_servers().await.len(), 3);
     drop(second);
     writer.until("the dead one is dropped", || leader.count_serving(0) == 2).await;
 

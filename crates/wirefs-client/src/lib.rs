@@ -105,6 +105,7 @@ fn _every_future_is_send(
             file.metadata(),
             file.set_len(0),
             file.next_data(0),
+            file.data_servers(),
         );
         file.close().await
     });

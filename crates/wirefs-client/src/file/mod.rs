@@ -140,6 +140,13 @@ impl File {
         Ok(Some(offset..self.metadata().await?.len).filter(|rest| !rest.is_empty()))
     }
 
+    /// An address of each pNFS data server that the file is read from. There are none unless the
+    /// server grants a layout for it.
+    pub async fn data_servers(&self) -> Vec<std::net::SocketAddr> {
+        let Some(striping) = &self.inner.striping else { return Vec::new() };
+        striping.data_servers(&self.inner.opened).await.unwrap_or_default()
+    }
+
     /// Syncs and closes the file.
     pub async fn close(mut self) -> Result<()> {
         let outcome = self.inner.close().await;

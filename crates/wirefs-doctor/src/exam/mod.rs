@@ -112,11 +112,18 @@ impl Exam<'_> {
         let server = self.subject.as_ref().and_then(|subject| subject.server);
         let named = self.plan.peers.iter().map(|peer| resolve(peer));
         let mut addresses = named.collect::<Result<Vec<_>>>()?;
-        if addresses.is_empty() {
-            addresses.extend(server.map(|server| vec![SocketAddr::new(server, AGENT_PORT)]));
-        }
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
         let runtime = Arc::new(runtime.map_err(Error::io("start the doctor's threads"))?);
+        if let Some(subject) = self.subject.as_ref().filter(|_| addresses.is_empty()) {
+            // Whatever is in its way shows again on the `nfs` rung.
+            let others = runtime.block_on(subject.data_servers()).unwrap_or_default();
+            addresses.extend(
+                server
+                    .into_iter()
+                    .chain(others)
+                    .map(|host| vec![SocketAddr::new(host, AGENT_PORT)]),
+            );
+        }
         for candidates in addresses {
             self.announce(&format!("looking for the agent at {}", candidates[0]))?;
             let connect = |address: &SocketAddr| Peer::connect(*address, runtime.clone());

@@ -1,19 +1,22 @@
 //! The target of a run: the user's mount if there is one, and the NFS server behind it.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use wirefs_bench::{Bench, Target};
-use wirefs_client::Url;
+use wirefs_client::{Client, OpenOptions, Url, Version};
 
 use super::existing;
 use crate::host::{Place, System};
 use crate::report::{Mount, Transport};
-use crate::scratch::Files;
+use crate::scratch::{Files, unique_name};
 use crate::{Error, Result};
 
+/// Large enough for any server to stripe.
+const STRIPED_BYTES: u64 = 256 << 20;
 const NFS_PORT: u16 = 2049;
 /// The connections of the `nfs` rung, unless the target's URL says otherwise.
 const CONNECTIONS: usize = 4;
@@ -108,6 +111,25 @@ impl Subject {
         });
         self.mount_files = self.folder.is_some().then(|| files.clone());
         Ok(Some(files))
+    }
+
+    /// The other hosts that a large file of the target is striped over.
+    pub async fn data_servers(&self) -> wirefs_client::Result<BTreeSet<IpAddr>> {
+        let Some(mut url) = self.url.clone().filter(|url| url.version != Some(Version::V3)) else {
+            return Ok(BTreeSet::new());
+        };
+        (url.transport, url.timeout) = (Some(wirefs_client::Transport::Tcp), Some(CLIENT_PATIENCE));
+        let (client, name) = (Client::connect(&url).await?, unique_name());
+        let ask = async {
+            let file =
+                client.open_with(&name, OpenOptions::new().write(true).create_new(true)).await?;
+            // It stays a hole.
+            let servers = file.set_len(STRIPED_BYTES).await.and(Ok(file.data_servers().await));
+            file.close().await.and(client.remove_file(&name).await).and(servers)
+        };
+        let servers = ask.await;
+        let _ = client.disconnect().await;
+        Ok(servers?.iter().map(SocketAddr::ip).filter(|ip| Some(*ip) != self.server).collect())
     }
 
     pub fn mount(&self) -> Option<&Mount> {

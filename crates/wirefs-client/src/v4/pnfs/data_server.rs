@@ -51,7 +51,7 @@ pub(super) struct DataSession {
 
 pub(super) struct DataServer {
     identity: Arc<Identity>,
-    addresses: Vec<DataAddress>,
+    pub addresses: Vec<DataAddress>,
     session: ArcSwapOption<DataSession>,
     /// Calls wait for the first attempt to connect, and for no later one.
     attempt: LocalMutex<Attempt>,

@@ -20,7 +20,7 @@ pub(super) struct Segment {
     pub commits_through_mds: bool,
     pattern: Pattern,
     handles: Vec<Handle>,
-    device: Arc<Device>,
+    pub device: Arc<Device>,
 }
 
 /// The bytes from some offset of a file that lie together on one data server.

@@ -1,5 +1,6 @@
 //! One open file's reads, writes and commits on data servers (RFC 8881 §13.6 to §13.9).
 
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -107,6 +108,21 @@ impl Striping {
     /// The borders that no call at `offset` should cross, as far as they are known.
     pub fn units(&self, offset: u64) -> Option<Units> {
         Some(self.layouts.segment(&self.joined()?.file, offset, false)?.units())
+    }
+
+    /// The first address of each data server in the layout for reading.
+    pub async fn data_servers(&self, file: &Opened) -> Option<Vec<SocketAddr>> {
+        let joined = self.joined.get_or_init(|| self.join(file)).await.as_ref()?;
+        let _in_use = joined.file.in_use.read().await;
+        let segment = self.ask(joined, 0, false).await?;
+        Some(
+            segment
+                .device
+                .servers
+                .iter()
+                .filter_map(|it| Some(it.addresses.first()?.socket))
+                .collect(),
+        )
     }
 
     /// Fills the start of `sink`. If it comes back empty, the metadata server must be asked: only
