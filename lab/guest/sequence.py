@@ -42,6 +42,10 @@ def checksum(path: str) -> str:
     return f"crc {zlib.crc32(Path(path).read_bytes()):08x}"
 
 
+def may(path: str, access: int) -> bool:
+    return os.access(path, access, effective_ids=True)
+
+
 def walk(root: str) -> list[tuple[str, bool]]:
     """Each relative path, and whether it is a folder."""
     found = []
@@ -69,7 +73,7 @@ class Run:
         os.mkdir(self.disk)
         time.sleep(LOCAL_CHANGE_SECONDS)
         # The first client keeps a file open and locked, with data buffered, through everything.
-        kept = os.open(f"{self.mounts[0]}/../{Path(self.disk).name}.kept", os.O_RDWR | os.O_CREAT)
+        kept = os.open(f"{self.mounts[0]}.kept", os.O_RDWR | os.O_CREAT)
         fcntl.lockf(kept, fcntl.LOCK_EX)
         for _ in range(STEPS):
             self.tree = walk(self.disk)
@@ -88,11 +92,12 @@ class Run:
                 # NFSv3 cannot tell two changes in one clock tick apart.
                 time.sleep(0.01 if self.version == "3" else 0)
         self.await_calm()
-        self.record("rival lock", lambda: self.try_lock(f"{self.mounts[1]}/../{Path(self.disk).name}.kept"))
+        self.record("rival lock", lambda: self.try_lock(f"{self.mounts[1]}.kept"))
         self.record("close", lambda: os.close(kept))
         self.record("kept file", lambda: checksum(f"{self.disk}.kept"))
         for where, root in [("disk", self.disk), ("mount", self.mounts[1])]:
-            self.log += [f"{where}: {name} {self.examine(f'{root}/{name}')}" for name, _ in walk(root)]
+            for name, _ in walk(root):
+                self.log.append(f"{where}: {name} {self.examine(f'{root}/{name}')}")
         return self.log
 
     def examine(self, path: str) -> str:
@@ -175,7 +180,7 @@ class Run:
             (5, f"read {file}", lambda: checksum(file)),
             (3, f"stat {old}", lambda: describe(old)),
             (2, f"stat {new}", lambda: describe(new)),
-            (1, f"access {old}", lambda: [os.access(old, it, effective_ids=True) for it in (4, 2, 1)]),
+            (1, f"access {old}", lambda: [may(old, it) for it in (os.R_OK, os.W_OK, os.X_OK)]),
             (3, f"list {folder}", lambda: sorted(os.listdir(folder))),
             (2, f"mkdir {new} {folder_mode:o}", lambda: os.mkdir(new, folder_mode)),
             (1, f"rmdir {folder}", lambda: os.rmdir(folder)),
@@ -211,11 +216,12 @@ def main() -> int:
     differing = 0
     with multiprocessing.Pool(2) as pool:
         for seed in map(int, seeds):
-            runs = [Run(version, seed, kernel_export, [1, 2]), Run(version, seed, our_export, [3, 4])]
-            theirs, ours = pool.map(Run.run, runs, 1)
+            control = Run(version, seed, kernel_export, [1, 2])
+            theirs, ours = pool.map(Run.run, [control, Run(version, seed, our_export, [3, 4])], 1)
             troubles = ", ".join(line for line in ours if " " not in line) or "no trouble"
             verdict = "agree" if theirs == ours else "DIFFER"
-            print(f"NFS {version}, seed {seed}: {len(ours)} results {verdict} ({troubles})", flush=True)
+            summary = f"{len(ours)} results {verdict} ({troubles})"
+            print(f"NFS {version}, seed {seed}: {summary}", flush=True)
             if theirs != ours:
                 differing += 1
                 pairs = enumerate(zip(theirs + ["(end)"], ours + ["(end)"], strict=False))

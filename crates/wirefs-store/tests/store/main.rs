@@ -11,6 +11,7 @@ mod handles;
 mod names;
 mod privileged;
 mod served;
+mod surroundings;
 
 use wirefs_sys::costs::CountingAllocator;
 
