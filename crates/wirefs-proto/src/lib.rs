@@ -8,6 +8,7 @@ pub mod gss;
 pub mod mount;
 pub mod nfs3;
 pub mod nfs4;
+pub mod nfsacl;
 pub mod rdma;
 pub mod rpc;
 pub mod xdr;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use wirefs_proto::gss::Flavor;
 use wirefs_proto::rpc::{BadCall, CallHeader, NFS_PROGRAM, Refusal, ReplyHeader};
 use wirefs_proto::xdr::Decoder;
-use wirefs_proto::{mount, nfs3, nfs4};
+use wirefs_proto::{mount, nfs3, nfs4, nfsacl};
 use wirefs_store::Store;
 use wirefs_sys::Patience;
 use wirefs_transport::Transport;
@@ -207,7 +207,7 @@ impl NfsService {
                 crate::nfs4::serve(nfs4, local, &mut request, call, reply, &mut progress.compound)
             }
             (NFS_PROGRAM, nfs4::VERSION, NULL_PROCEDURE) if v4_1 || v4_2 => Ok(()),
-            (NFS_PROGRAM, nfs3::VERSION, _) if v3 => {
+            (NFS_PROGRAM | nfsacl::PROGRAM, nfs3::VERSION, _) if v3 => {
                 self.nfs3.serve(&mut local.nfs3, &mut request, reply, &mut progress.nfs3)
             }
             (mount::PROGRAM, mount::VERSION, _) if v3 => self.mount.serve(&mut request, reply),
@@ -308,12 +308,12 @@ fn refuse(reply: &mut Reply, xid: u32, refusal: Refusal) -> Step {
 fn refusal(header: &CallHeader<'_>, Versions { v3, v4_1, v4_2 }: Versions) -> Refusal {
     let low = if v3 { nfs3::VERSION } else { nfs4::VERSION };
     let high = if v4_1 || v4_2 { nfs4::VERSION } else { nfs3::VERSION };
+    let only = |version| Refusal::ProgramVersion { low: version, high: version };
     match header.program {
         NFS_PROGRAM if (low..=high).contains(&header.version) => Refusal::Procedure,
         NFS_PROGRAM => Refusal::ProgramVersion { low, high },
-        mount::PROGRAM if v3 => {
-            Refusal::ProgramVersion { low: mount::VERSION, high: mount::VERSION }
-        }
+        mount::PROGRAM if v3 => only(mount::VERSION),
+        nfsacl::PROGRAM if v3 => only(nfsacl::VERSION),
         _ => Refusal::Program,
     }
 }

@@ -6,7 +6,9 @@ use rustix::fs::FallocateFlags;
 
 use std::sync::Arc;
 
+use crate::acl::AclEntry;
 use crate::attributes::{Attributes, Change, FileId, NewAttributes, Stability, Time};
+use crate::calls::acls::{self, Acls};
 use crate::calls::create::{self, CreateMode, Created, Linked, Special};
 use crate::calls::inspect::{self, Space};
 use crate::calls::lease;
@@ -86,6 +88,20 @@ impl Context<'_> {
         guard: Option<Time>,
     ) -> Result<Change> {
         modify::set_attributes(self, file, new, guard)
+    }
+
+    pub fn acls(&self, file: &Handle) -> Result<(Acls, Attributes)> {
+        acls::acls(self, file)
+    }
+
+    /// Leaves alone one that is `None`, and removes one that is empty.
+    pub fn set_acls(
+        &self,
+        file: &Handle,
+        access: Option<&[AclEntry]>,
+        default: Option<&[AclEntry]>,
+    ) -> Result<Change> {
+        acls::set_acls(self, file, access, default)
     }
 
     /// Refuses `.` and `..`.

@@ -18,6 +18,7 @@
 //!
 //! A part of wirefs with no stable interface: programs use `wirefs-client`.
 
+mod acl;
 mod alarm;
 mod api;
 mod attributes;
@@ -43,7 +44,9 @@ mod streams;
 pub use rustix::io::Errno;
 pub use wirefs_sys::Patience;
 
+pub use acl::{AclEntry, AclTag};
 pub use attributes::{Attributes, Change, FileId, Kind, NewAttributes, SetTime, Stability, Time};
+pub use calls::acls::Acls;
 pub use calls::create::{CreateMode, Created, Linked, Special};
 pub use calls::inspect::Space;
 pub use calls::list::{Entry, Listed};

@@ -1,6 +1,7 @@
 //! What a mode and a POSIX ACL allow, worked out as the kernel does (acl(5)), so that a thread need
 //! not become the caller to find out.
 
+use crate::acl::{self, AclEntry, AclTag};
 use crate::identity::Identity;
 
 /// What the caller may do with a file. For a folder, `execute` is to search it.
@@ -16,12 +17,6 @@ impl Access {
         Self { read: bits & 4 != 0, write: bits & 2 != 0, execute: bits & 1 != 0 }
     }
 }
-
-// The tags in `system.posix_acl_access`.
-const USER: u16 = 0x02;
-const OWNING_GROUP: u16 = 0x04;
-const GROUP: u16 = 0x08;
-const ACL_HEADER_BYTES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Ownership {
@@ -47,14 +42,11 @@ impl Ownership {
             return Access::from_bits(if is_member(self.gid) { mask } else { others });
         }
         let mut by_group = None;
-        for &[t0, t1, bits, _, i0, i1, i2, i3] in
-            acl.get(ACL_HEADER_BYTES..).unwrap_or_default().as_chunks().0
-        {
-            let (bits, id) = (u32::from(bits), u32::from_le_bytes([i0, i1, i2, i3]));
-            match u16::from_le_bytes([t0, t1]) {
-                USER if id == who.uid() => return Access::from_bits(bits & mask),
-                OWNING_GROUP if is_member(self.gid) => *by_group.get_or_insert(0) |= bits,
-                GROUP if is_member(id) => *by_group.get_or_insert(0) |= bits,
+        for AclEntry { tag, bits } in acl::entries(acl) {
+            match tag {
+                AclTag::User(id) if id == who.uid() => return Access::from_bits(bits & mask),
+                AclTag::OwningGroup if is_member(self.gid) => *by_group.get_or_insert(0) |= bits,
+                AclTag::Group(id) if is_member(id) => *by_group.get_or_insert(0) |= bits,
                 _ => {}
             }
         }
@@ -71,19 +63,12 @@ impl Ownership {
 mod tests {
     use super::*;
 
-    fn acl(entries: &[(u16, u16, u32)]) -> Vec<u8> {
-        let mut bytes = 2_u32.to_le_bytes().to_vec();
-        for (tag, bits, id) in entries {
-            bytes.extend([tag.to_le_bytes(), bits.to_le_bytes()].as_flattened());
-            bytes.extend(id.to_le_bytes());
-        }
-        bytes
-    }
-
     #[test]
     fn the_first_class_that_matches_decides_under_the_mask() {
         let file = Ownership { uid: 1, gid: 10, mode: 0o465 };
-        let acl = acl(&[(USER, 7, 2), (USER, 0, 3), (OWNING_GROUP, 4, 0), (GROUP, 3, 11)]);
+        use AclTag::{Group, OwningGroup, User};
+        let entries = [(User(2), 7), (User(3), 0), (OwningGroup, 4), (Group(11), 3)];
+        let acl = acl::value(&entries.map(|(tag, bits)| AclEntry { tag, bits }));
         for (uid, groups, plain, with_acl) in [
             (1, &[10][..], 4, 4),
             (2, &[], 5, 6),

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{List, Status, Threshold};
+use super::{Ace, List, Status, Threshold};
 use crate::xdr::{self, Decode, Decoder, Encode, Encoder};
 use crate::{xdr_enum, xdr_struct};
 
@@ -216,6 +216,7 @@ attributes! {
     UNIQUE_HANDLES = 9, unique_handles: bool;
     LEASE_TIME = 10, lease_time: u32;
     RDATTR_ERROR = 11, rdattr_error: Status;
+    ACL = 12, acl: List<'a, Ace<'a>>;
     ACLSUPPORT = 13, aclsupport: u32;
     CANSETTIME = 15, cansettime: bool;
     CASE_INSENSITIVE = 16, case_insensitive: bool;

@@ -126,8 +126,8 @@ xdr_struct! {
     pub struct Ace<'a> {
         pub kind: u32,
         pub flags: u32,
-        pub access: u32,
-        pub who: &'a [u8],
+        pub mask: u32,
+        pub who: super::Who<'a>,
     }
 
     pub struct OpenArgs<'a> {

@@ -160,9 +160,7 @@ impl Config {
             "RDMA calls count as `secure`, so any user of an allowed host can claim any uid".into()
         }));
         notes.push(
-            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0, UDP \
-             or editing of ACLs"
-                .into(),
+            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0 or UDP".into(),
         );
         notes
     }

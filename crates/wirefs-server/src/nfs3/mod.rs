@@ -1,5 +1,6 @@
 //! The NFSv3 front end (RFC 1813): each procedure is one or two calls of the store.
 
+mod acls;
 mod convert;
 mod data;
 mod listing;
@@ -11,6 +12,7 @@ mod replies;
 use std::time::{Duration, Instant};
 
 use wirefs_proto::nfs3::{self, Procedure, Status};
+use wirefs_proto::nfsacl;
 use wirefs_proto::rpc::Refusal;
 use wirefs_proto::xdr::{self, Decode, Decoder};
 use wirefs_store::{Context, Handle};
@@ -85,6 +87,17 @@ fn plan(procedure: Procedure) -> Plan {
     }
 }
 
+/// NFSACL has NFSv3's handles, statuses and attributes, so its calls are run in the same way.
+fn plan_for_acls(procedure: nfsacl::Procedure) -> Plan {
+    match procedure {
+        nfsacl::Procedure::Null => plan(Procedure::Null),
+        nfsacl::Procedure::Get => Plan { run: acls::get, ..plan(Procedure::Access) },
+        nfsacl::Procedure::Set => {
+            Plan { run: acls::set, failure_attributes: 1, ..plan(Procedure::Setattr) }
+        }
+    }
+}
+
 pub(crate) struct Nfs3 {
     replies: Replies,
 }
@@ -113,10 +126,14 @@ impl Nfs3 {
         reply: &mut Reply,
         progress: &mut Progress,
     ) -> Result<(), Unanswered> {
-        let procedure = Procedure::from_wire(request.header.procedure);
-        let plan = plan(procedure.ok_or(Unanswered::Refused(Refusal::Procedure))?);
+        let procedure = request.header.procedure;
+        let plan = match request.header.program {
+            nfsacl::PROGRAM => nfsacl::Procedure::from_wire(procedure).map(plan_for_acls),
+            _ => Procedure::from_wire(procedure).map(plan),
+        };
+        let plan = plan.ok_or(Unanswered::Refused(Refusal::Procedure))?;
         request.record.operation = plan.operation;
-        request.protection.is_waived = is_part_of_mounting(request, procedure);
+        request.protection.is_waived = is_part_of_mounting(request);
         let start = reply.head().len();
         if plan.is_once_only && progress.first_run.is_none() {
             local.minds_replies = true;
@@ -165,8 +182,10 @@ impl Nfs3 {
 
 /// A client asks this about an export's root before any user has a ticket (RFC 2623 §2.3.2).
 #[inline]
-fn is_part_of_mounting(request: &mut Request<'_>, procedure: Option<Procedure>) -> bool {
+fn is_part_of_mounting(request: &mut Request<'_>) -> bool {
+    let procedure = Procedure::from_wire(request.header.procedure);
     matches!(procedure, Some(Procedure::Getattr | Procedure::Fsinfo | Procedure::Pathconf))
+        && request.header.program != nfsacl::PROGRAM
         && request.access.table(request.grants).takes_kerberos()
         && arguments(request).and_then(handle).is_ok_and(|file| {
             let exported = request.access.table(request.grants).get(file.export());

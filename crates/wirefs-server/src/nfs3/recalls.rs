@@ -14,6 +14,7 @@ pub(super) fn clear_the_way(request: &mut Request<'_>) -> Done {
     if !request.waiting.files.restricts_any(Intent::Alter) {
         return Ok(());
     }
+    // NFSACL's GETACL and SETACL have the numbers of GETATTR and SETATTR, and need the same.
     let Some(procedure) = Procedure::from_wire(request.header.procedure) else { return Ok(()) };
     match procedure {
         Procedure::Getattr | Procedure::Access => for_handle(request, Intent::Inspect),

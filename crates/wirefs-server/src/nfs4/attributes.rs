@@ -5,14 +5,15 @@ use std::time::UNIX_EPOCH;
 
 use wirefs_proto::nfs4::attr::*;
 use wirefs_proto::nfs4::{
-    Attributes, Bitmap, ChangeInfo, ChangeType, Device, FILES_LAYOUT, Fattr, FileType, Fsid, List,
-    OpenArguments, SetTime, Status, Threshold, Time, Who, threshold,
+    Ace, Attributes, Bitmap, ChangeInfo, ChangeType, Device, FILES_LAYOUT, Fattr, FileType, Fsid,
+    List, OpenArguments, SetTime, Status, Threshold, Time, Who, threshold,
 };
 use wirefs_proto::xdr::Encoder;
-use wirefs_store::{self as store, Handle, Kind, NewAttributes};
+use wirefs_store::{self as store, AclEntry, Acls, Handle, Kind, NewAttributes};
 use wirefs_sys::accounts::owners::Class;
 use wirefs_sys::buffer::MAX_PAYLOAD_BYTES;
 
+use super::acl;
 use super::caller::Caller;
 use super::limits::LEAST_STRIPED_BYTES;
 use super::namespace::{Node, Pseudo};
@@ -42,7 +43,8 @@ pub const EXCLUSIVE_CREATE: Bitmap =
     WRITABLE.without(Bitmap::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET])).without(DELEGATED_TIMES);
 const SPACE: Bitmap =
     Bitmap::of(&[FILES_AVAIL, FILES_FREE, FILES_TOTAL, SPACE_AVAIL, SPACE_FREE, SPACE_TOTAL]);
-const LIMITS: Bitmap = Bitmap::of(&[MAXFILESIZE, MAXLINK, MAXNAME, CLONE_BLKSIZE, XATTR_SUPPORT]);
+const LIMITS: Bitmap =
+    Bitmap::of(&[MAXFILESIZE, MAXLINK, MAXNAME, CLONE_BLKSIZE, XATTR_SUPPORT, ACLSUPPORT]);
 
 /// Each bit's number is a value of its argument, or for the last two wishes a flag's (RFC 9754 §3).
 const OPEN_TAKES: OpenArguments = OpenArguments {
@@ -114,6 +116,7 @@ impl Volume {
             max_file_bytes: i64::MAX as u64,
             block_bytes: 4096,
             xattrs: false,
+            acls: false,
         }),
     };
 
@@ -135,6 +138,21 @@ pub struct Facts {
     pub is_root: bool,
     /// Of its user and its group, where they are not to be numbers.
     pub owner_names: [Option<Arc<[u8]>>; 2],
+    /// The number of its ACL's entries, and their wire form, if that is wanted.
+    pub acl: Option<(u32, Vec<u8>)>,
+}
+
+fn encoded_acl(acls: &Acls, kind: Kind, owners: Owners<'_>) -> Result<(u32, Vec<u8>)> {
+    let (aces, mut bytes) = (acl::from_posix(acls, kind == Kind::Directory), Vec::new());
+    for ace in &aces {
+        let name = match ace.who {
+            Who::Id(id) => owners.name_of(acl::class_of(ace), id)?,
+            Who::Name(_) => None,
+        };
+        Encoder::new(&mut bytes)
+            .put(&Ace { who: name.as_deref().map_or(ace.who, Who::Name), ..*ace });
+    }
+    Ok((aces.len() as u32, bytes))
 }
 
 impl Facts {
@@ -154,13 +172,10 @@ impl Facts {
             && wanted.has(MOUNTED_ON_FILEID)
             && is_root(&files, &handle)?;
         let volume = Volume::of(&files, &handle, wanted)?;
-        Ok(Self {
-            node,
-            file: files.attributes(&handle)?,
-            volume,
-            is_root,
-            owner_names: Default::default(),
-        })
+        let acls = wanted.has(ACL).then(|| files.acls(&handle)).transpose()?;
+        let file = files.attributes(&handle)?;
+        let acl = acls.map(|(it, _)| encoded_acl(&it, file.kind, caller.owners())).transpose()?;
+        Ok(Self { node, file, volume, is_root, owner_names: Default::default(), acl })
     }
 
     fn of_pseudo(folder: Pseudo, caller: &mut Caller<'_, '_>, nfs4: &Nfs4) -> Result<Self> {
@@ -185,12 +200,14 @@ impl Facts {
             changed: time,
             change: started.as_nanos() as u64 + reloads,
         };
+        let acls = Acls { access: AclEntry::of_mode(file.mode), default: Vec::new() };
         Ok(Self {
             node: Node::Pseudo(folder),
             file,
             volume: Volume::PSEUDO,
             is_root: false,
             owner_names: Default::default(),
+            acl: Some(encoded_acl(&acls, file.kind, caller.owners())?),
         })
     }
 
@@ -229,7 +246,8 @@ impl Facts {
             unique_handles: Some(false),
             lease_time: Some(nfs4.settings.lease.as_secs() as u32),
             rdattr_error: Some(Status::Ok),
-            aclsupport: Some(0),
+            acl: self.acl.as_ref().map(|(count, bytes)| List::from_encoded(*count, bytes)),
+            aclsupport: limits.map(|limits| if limits.acls { acl::SUPPORT } else { 0 }),
             cansettime: Some(true),
             case_insensitive: Some(false),
             case_preserving: Some(true),
@@ -297,11 +315,19 @@ pub fn file_type(kind: Kind) -> FileType {
     }
 }
 
-/// The attributes that a client wants to set.
+/// The ACLs that a client wants to set, if any.
+pub fn acls_to_set(fattr: &Fattr<'_>, kind: Kind, owners: Owners<'_>) -> Result<Option<Acls>> {
+    let values = fattr.mask.has(ACL).then(|| fattr.parse()).transpose()?;
+    let Some(aces) = values.and_then(|it| it.acl) else { return Ok(None) };
+    acl::to_posix(aces.iter(), kind == Kind::Directory, |who, class| id_of(who, class, owners))
+        .map(Some)
+}
+
+/// The attributes that a client wants to set, but for the ACL.
 pub fn to_set(fattr: &Fattr<'_>, minor_version: u32, owners: Owners<'_>) -> Result<NewAttributes> {
     if !fattr.mask.without(in_minor_version(minor_version)).is_empty() {
         return fail(Status::AttrNotSupp);
-    } else if !fattr.mask.without(WRITABLE).is_empty() {
+    } else if !fattr.mask.without(WRITABLE.with(ACL)).is_empty() {
         return fail(Status::Inval);
     }
     let values = fattr.parse()?;

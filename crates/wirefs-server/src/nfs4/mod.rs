@@ -5,6 +5,7 @@
 //! [`state`]. [`service`] does the disk work that the state calls for. In a cluster
 //! there are two services: a metadata server, which leads for a [`term`], and a data server.
 
+mod acl;
 mod attributes;
 mod caller;
 mod client_list;

@@ -10,6 +10,7 @@ use rustix::path::DecInt;
 use super::inspect::check_open;
 use super::lookup::{Found, in_folder, look_in};
 use super::modify::{apply, check_values, set_attributes, timestamps};
+use crate::acl::DEFAULT_ACL;
 use crate::attributes::{Attributes, Change, Kind, NewAttributes, SET_ID, SetTime};
 use crate::clock::file_time;
 use crate::context::Context;
@@ -182,7 +183,6 @@ impl<'a> Addition<'a> {
     }
 
     fn initial_mode(&self, default: u32) -> Mode {
-        const DEFAULT_ACL: &std::ffi::CStr = c"system.posix_acl_default";
         let (mut mode, masked) =
             (self.new.mode.unwrap_or(default) & 0o7777, self.new.umask & 0o777);
         let has_default_acl = || match self.folder.opened_at_all() {

@@ -1,5 +1,6 @@
 //! The calls on names and attributes, by topic.
 
+pub(crate) mod acls;
 pub(crate) mod create;
 pub(crate) mod inspect;
 pub(crate) mod lease;

@@ -1,5 +1,6 @@
 //! One file system within an export: the export's own, one mounted below it, or a btrfs subvolume.
 
+use std::ffi::CStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -14,6 +15,7 @@ use super::handle::ExportId;
 use super::name::MAX_NAME_BYTES;
 use super::proc::path_through_proc;
 use super::traits::{Medium, Traits};
+use crate::acl::ACCESS_ACL;
 use crate::attributes::FileId;
 use crate::clock::now_ms;
 use crate::error::OsResult;
@@ -30,6 +32,8 @@ pub struct Limits {
     pub block_bytes: u32,
     /// Whether the file system keeps `user.` attributes.
     pub xattrs: bool,
+    /// Whether it keeps POSIX ACLs.
+    pub acls: bool,
 }
 
 pub(crate) struct Volume {
@@ -105,7 +109,11 @@ impl Volume {
     /// May wait, the first time.
     pub(crate) fn find_limits(&self) -> OsResult<Limits> {
         let status = fs::fstatvfs(&self.root)?;
-        let trial = fs::getxattr(path_through_proc(&self.root), c"user.wirefs", &mut [0_u8; 0]);
+        let keeps = |name: &CStr| {
+            fs::getxattr(path_through_proc(&self.root), name, &mut [0_u8; 0])
+                != Err(Errno::OPNOTSUPP)
+        };
+        let (xattrs, acls) = (keeps(c"user.wirefs"), keeps(ACCESS_ACL));
         let max_name_bytes = match status.f_namemax as usize {
             0 => MAX_NAME_BYTES,
             stated => stated.min(MAX_NAME_BYTES),
@@ -115,7 +123,8 @@ impl Volume {
             max_links: self.traits.max_links,
             max_file_bytes: self.largest_file(),
             block_bytes: status.f_bsize as u32,
-            xattrs: trial != Err(Errno::OPNOTSUPP),
+            xattrs,
+            acls,
         }))
     }
 

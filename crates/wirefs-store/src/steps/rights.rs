@@ -3,6 +3,7 @@
 //! Where a mode and a POSIX ACL are all that counts, the answer is worked out here, which a loop
 //! that keeps its credentials can do too. Elsewhere the kernel is asked, as the caller.
 
+use std::ffi::CStr;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,6 +12,7 @@ use rustix::fs::{self, StatVfsMountFlags, StatxAttributes};
 use rustix::io::Errno;
 use wirefs_sys::files::may_access;
 
+use crate::acl::ACCESS_ACL;
 use crate::attributes::Kind;
 use crate::context::Context;
 use crate::error::{OsResult, Result};
@@ -20,7 +22,6 @@ use crate::open::file::OpenFile;
 use crate::rights::{Access, Ownership};
 use crate::status::Status;
 
-const ACL: &std::ffi::CStr = c"system.posix_acl_access";
 /// The kernel's limit on an attribute (xattr(7)).
 const MAX_ACL_BYTES: usize = 64 << 10;
 
@@ -51,30 +52,35 @@ fn by_mode_and_acl(cx: &Context<'_>, file: &OpenFile, status: &Status) -> Result
 }
 
 /// Empty if there is none.
-fn acl_of(cx: &Context<'_>, file: &OpenFile, status: &Status) -> Result<Vec<u8>> {
+pub(crate) fn acl_of(cx: &Context<'_>, file: &OpenFile, status: &Status) -> Result<Vec<u8>> {
     let (known, ctime) = (&file.rights, status.changed().in_nanoseconds());
     if status.kind() == Kind::Symlink || known.no_acl_at.load(Relaxed) == ctime {
         return Ok(Vec::new());
     }
     cx.leave_loop_if(file.medium() != Medium::Memory && !known.acl_is_in_memory.load(Relaxed))?;
-    let read = |room: usize| -> OsResult<Vec<u8>> {
-        let mut acl = Vec::with_capacity(room);
-        match file.opened_at_all() {
-            Some(opened) => fs::fgetxattr(opened, ACL, spare_capacity(&mut acl)),
-            None => fs::getxattr(path_through_proc(file), ACL, spare_capacity(&mut acl)),
-        }?;
-        Ok(acl)
-    };
-    let acl = match read(256) {
-        Err(Errno::RANGE) => read(MAX_ACL_BYTES)?,
-        Err(Errno::NODATA | Errno::OPNOTSUPP) => Vec::new(),
-        acl => acl?,
-    };
+    let acl = read_acl(file, ACCESS_ACL)?;
     known.acl_is_in_memory.store(true, Relaxed);
     if acl.is_empty() && status.is_settled() {
         known.no_acl_at.store(ctime, Relaxed);
     }
     Ok(acl)
+}
+
+/// Empty if there is none. It may wait for the disk.
+pub(crate) fn read_acl(file: &OpenFile, name: &CStr) -> OsResult<Vec<u8>> {
+    let read = |room: usize| {
+        let mut acl = Vec::with_capacity(room);
+        match file.opened_at_all() {
+            Some(opened) => fs::fgetxattr(opened, name, spare_capacity(&mut acl)),
+            None => fs::getxattr(path_through_proc(file), name, spare_capacity(&mut acl)),
+        }?;
+        Ok(acl)
+    };
+    match read(256) {
+        Err(Errno::RANGE) => read(MAX_ACL_BYTES),
+        Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(Vec::new()),
+        acl => acl,
+    }
 }
 
 fn by_kernel(cx: &Context<'_>, file: &OpenFile, status: &Status) -> Result<Access> {

@@ -14,7 +14,8 @@ use crate::nfs4::state::issued::Target;
 use crate::nfs4::stop::Result;
 
 /// Allows nothing, so the client asks before it lets another user open the file (§10.4).
-const NO_PERMISSIONS: Ace<'_> = Ace { kind: 0, flags: 0, access: 0, who: b"" };
+const NO_PERMISSIONS: Ace<'_> =
+    Ace { kind: 0, flags: 0, mask: 0, who: wirefs_proto::nfs4::Who::Name(b"") };
 /// With a limit of 0 bytes, the client flushes at each close, and hears of a full disk (§10.4.1).
 const LIMIT_BY_SIZE: u32 = 1;
 

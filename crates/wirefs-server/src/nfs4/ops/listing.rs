@@ -104,7 +104,8 @@ impl Page<'_> {
         Ok(true)
     }
 
-    /// The store lists entries up to one that leads elsewhere, and then goes on after it.
+    /// The store lists entries up to one that leads elsewhere or whose ACL must be read, and then
+    /// goes on after it.
     fn fill(
         &mut self,
         folder: &Handle,
@@ -122,6 +123,7 @@ impl Page<'_> {
                 fitted = match &entry.details {
                     Some(Ok(Found { handle, .. }))
                         if handle.fsid() != folder.fsid()
+                            || self.wanted.has(attr::ACL)
                             || junctions.may_cross(folder, entry.name, handle) =>
                     {
                         crossing = Some((entry.cookie, entry.name.to_vec(), *handle));
@@ -173,6 +175,7 @@ impl Page<'_> {
             volume,
             is_root: false,
             owner_names: Default::default(),
+            acl: None,
         });
         self.add_facts(entry.cookie, entry.name, facts)
     }

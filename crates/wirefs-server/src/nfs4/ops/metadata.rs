@@ -3,7 +3,7 @@
 use wirefs_proto::nfs4::access::{XATTR_LIST, XATTR_READ, XATTR_WRITE};
 use wirefs_proto::nfs4::{AccessResult, Bitmap, Fattr, SetattrArgs, Status, attr, share};
 use wirefs_proto::xdr::Encoder;
-use wirefs_store::{Access, Kind};
+use wirefs_store::{Access, Acls, Handle, Kind};
 use wirefs_transport::server::Placement;
 
 use super::conflicts::{ask_holder, before_altering};
@@ -54,6 +54,7 @@ pub(super) fn verify(c: &mut Compound<'_, '_>, fattr: &Fattr<'_>, expect_same: b
 pub(super) fn setattr(c: &mut Compound<'_, '_>, args: &SetattrArgs<'_>) -> Result {
     let file = c.target()?;
     let new = attributes::to_set(&args.attributes, c.header.minor_version, c.caller.owners())?;
+    let acls = prepare_acls(c, &file, &args.attributes, file.kind())?;
     if args.attributes.mask.has(attr::MODE_UMASK) {
         return fail(Status::Inval);
     }
@@ -68,7 +69,33 @@ pub(super) fn setattr(c: &mut Compound<'_, '_>, args: &SetattrArgs<'_>) -> Resul
     }
     let _own = before_altering(c, &file)?;
     c.caller.on(&file)?.set_attributes(&file, &new, None)?;
+    set_acls(c, &file, acls)?;
     c.put(&args.attributes.mask);
+    Ok(())
+}
+
+/// The ACLs among `fattr`, for a file of this `kind` in the export of `near`. They are set after
+/// another change, which must not be made twice, so the call moves to a worker first.
+pub(super) fn prepare_acls(
+    c: &mut Compound<'_, '_>,
+    near: &Handle,
+    fattr: &Fattr<'_>,
+    kind: Kind,
+) -> Result<Option<Acls>> {
+    let acls = attributes::acls_to_set(fattr, kind, c.caller.owners())?;
+    if acls.is_some() {
+        let is_kept = c.caller.on(near)?.limits(near)?.acls && kind != Kind::Symlink;
+        is_kept.then_some(()).ok_or(Status::AttrNotSupp)?;
+        c.caller.need_worker()?;
+    }
+    Ok(acls)
+}
+
+/// Call after setting the mode, which the ACL overrides (§6.4.1.3).
+pub(super) fn set_acls(c: &mut Compound<'_, '_>, file: &Handle, acls: Option<Acls>) -> Result {
+    if let Some(Acls { access, default }) = acls {
+        c.caller.on(file)?.set_acls(file, Some(&access), Some(&default))?;
+    }
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use wirefs_proto::nfs4::{
 use wirefs_store::{Kind, Special};
 
 use super::conflicts::{before_altering, before_unlinking};
+use super::metadata::{prepare_acls, set_acls};
 use crate::nfs4::attributes::{self, change_info};
 use crate::nfs4::compound::{Compound, real};
 use crate::nfs4::namespace::{Node, name_symlink};
@@ -29,7 +30,14 @@ pub(super) fn create(c: &mut Compound<'_, '_>, args: &CreateArgs<'_>) -> Result 
         }
         _ => return fail(Status::BadType),
     };
+    let kind = match what {
+        Special::Directory => Kind::Directory,
+        Special::Symlink(_) => Kind::Symlink,
+        _ => Kind::Regular,
+    };
+    let acls = prepare_acls(c, &folder, &args.attributes, kind)?;
     let made = c.caller.on(&folder)?.make(&folder, args.name, what, &new)?;
+    set_acls(c, &made.handle, acls)?;
     let attributes_set = args.attributes.mask.without(ignored);
     c.put(&CreateResult { directory: change_info(&made.folder), attributes_set });
     c.move_to(Node::Real(made.handle));

@@ -4,10 +4,11 @@ use wirefs_proto::nfs4::{
     Bitmap, ChangeInfo, Claim, CreateHow, DowngradeArgs, Fattr, OPEN_LOCKTYPE_POSIX,
     OPEN_MAY_NOTIFY_LOCK, OPEN_NO_OPEN_STATEID, OpenArgs, OpenResult, Stateid, Status, attr, share,
 };
-use wirefs_store::{CreateMode, Errno, Error, Hold, NewAttributes};
+use wirefs_store::{CreateMode, Errno, Error, Hold, Kind, NewAttributes};
 
 use super::conflicts::await_recalls;
 use super::delegations;
+use super::metadata::{prepare_acls, set_acls};
 use super::stateids::{state_on, state_on_file};
 use crate::file_state::{Conflict, Intent, Share};
 use crate::nfs4::attributes::{self, Facts, change_info};
@@ -178,6 +179,7 @@ fn create_file(c: &mut Compound<'_, '_>, name: &[u8], how: &CreateHow<'_>) -> Re
     if exclusive && !fattr.mask.without(attributes::EXCLUSIVE_CREATE).is_empty() {
         return fail(Status::Inval);
     }
+    let acls = prepare_acls(c, &folder, &fattr, Kind::Regular)?;
     // An existing file is truncated later, once it is clear that nobody objects.
     let truncate = new.size.take_if(|size| *size == 0).is_some();
     let made = match c.caller.on(&folder)?.create(&folder, name, mode, &new) {
@@ -190,6 +192,7 @@ fn create_file(c: &mut Compound<'_, '_>, name: &[u8], how: &CreateHow<'_>) -> Re
         }
         made => made.map_err(name_symlink)?,
     };
+    set_acls(c, &made.handle, acls.filter(|_| made.created))?;
     let attributes_set = match made.created {
         true if made.verifier_in_times => fattr.mask.union(VERIFIER_TIMES),
         true => fattr.mask,

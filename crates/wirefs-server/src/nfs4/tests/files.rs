@@ -63,8 +63,9 @@ fn a_refused_setattr_still_ends_in_a_bitmap() {
     let file = host.file("f");
     let named = Attributes { owner: Some(Who::Name(b"ada@example.org")), ..Attributes::default() };
     let mut storage = Vec::new();
-    let acl = Fattr { mask: Bitmap::of(&[12]), values: &[0; 4] };
-    let cases = [(Fattr::new(&mut storage, &named), Status::BadOwner), (acl, Status::AttrNotSupp)];
+    let archive = Fattr { mask: Bitmap::of(&[14]), values: &[0; 4] };
+    let cases =
+        [(Fattr::new(&mut storage, &named), Status::BadOwner), (archive, Status::AttrNotSupp)];
     for (attributes, status) in cases {
         let setattr = Operation::Setattr(SetattrArgs { stateid: file.stateid, attributes });
         let answer = host.on(&file.handle, setattr);
@@ -128,4 +129,27 @@ fn a_copy_needs_both_opens_and_runs_to_the_end() {
     assert_eq!(copy(target.stateid), Err(Status::BadStateid));
     assert_eq!(copy(source.stateid).map(|it| (it.count, it.synchronous)), Ok((6, true)));
     assert_eq!(fs::read(site.path("data/target")).unwrap(), b"456789");
+}
+
+#[test]
+fn a_new_folder_gets_the_acl_that_it_is_made_with_and_a_listing_shows_it() {
+    let site = Site::with(&["data"], "/data 192.0.2.1(rw,no_root_squash)");
+    let host = site.mount(1);
+    let ace = |who, mask| Ace { kind: 0, flags: 0, mask, who };
+    let aces = [ace(Who::Name(b"OWNER@"), 0x16_01e7), ace(Who::Id(7), 0x12_0081)];
+    let (mut list, mut values, folder) = (Vec::new(), Vec::new(), host.find("data").unwrap());
+    let acl = Attributes { acl: Some(List::new(&mut list, &aces)), ..Attributes::default() };
+    let attributes = Fattr::new(&mut values, &acl);
+    let create = CreateArgs { object: NewObject::Directory, name: b"new", attributes };
+    assert_eq!(host.on(&folder, Operation::Create(create)).status(), Status::Ok);
+    assert_eq!(fs::metadata(site.path("data/new")).unwrap().mode() & 0o777, 0o740);
+
+    let (attributes, max_bytes) = (Bitmap::of(&[attr::ACL]), 4096);
+    let list =
+        ReaddirArgs { cookie: 0, verifier: [0; 8], max_name_bytes: 4096, max_bytes, attributes };
+    let answer = host.on(&folder, Operation::Readdir(list));
+    let mut body = answer.body();
+    assert_eq!(body.get::<[u8; 8]>().and_then(|_| body.bool()), Ok(true));
+    let (_cookie, _name) = (body.u64(), body.get::<&[u8]>());
+    assert!(body.get::<Attributes>().unwrap().acl.unwrap().iter().take(2).eq(aces));
 }
