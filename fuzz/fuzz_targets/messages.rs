@@ -6,7 +6,7 @@ use std::io::Read;
 
 use wirefs_proto::rdma::{Body, Header, InlineSizes};
 use wirefs_proto::xdr::{Decode, Decoder, Encode, Encoder};
-use wirefs_proto::{gss, mount, nfs3, nfs4, nfsacl, rpc};
+use wirefs_proto::{gss, mount, nfs3, nfs4, nfsacl, nlm, rpc};
 use wirefs_sys::buffer::{Budget, Pool};
 use wirefs_transport::tcp::inbox::{Event, Inbox, Target};
 
@@ -60,6 +60,9 @@ const CODECS: &[fn(&[u8])] = round_trips![
     nfs3::FsinfoResult,
     nfs3::CommitResult,
     nfsacl::SetArgs,
+    nlm::LockArgs,
+    nlm::ShareArgs,
+    nlm::nsm::Notice,
     nfs4::Operation,
     nfs4::CompoundReply,
     nfs4::ResultHead,

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use wirefs_proto::nfs4::{self, CompoundCall, CompoundReply, Op, Operation, ResultHead};
 use wirefs_proto::rpc::{AuthSys, CallHeader, Credential, NFS_PROGRAM, ReplyHeader};
 use wirefs_proto::xdr::{Decode, Decoder, Encoder};
-use wirefs_proto::{mount, nfs3};
+use wirefs_proto::{mount, nfs3, nfsacl};
 use wirefs_server::{Config, Server};
 
 /// Keeps an ALLOCATE from filling the machine.
@@ -157,7 +157,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut rig, words) = (RIG.lock().unwrap(), widen(bytes));
     let (file, root) = (rig.reset(), rig.root.clone());
     let handle = if mode & 1 == 0 { &root } else { &file };
-    if mode & 6 == 0 {
+    if mode & 0x26 == 0x20 {
+        rig.call([nfsacl::PROGRAM, 3, u32::from(count % 3)], |call| {
+            _ = call.opaque(handle).bytes(&words)
+        });
+        return;
+    } else if mode & 6 == 0 {
         rig.call([NFS_PROGRAM, 3, u32::from(count % 22)], |call| {
             _ = call.opaque(handle).bytes(&words)
         });

@@ -80,7 +80,7 @@ fn check_prints_what_is_served_and_exits_1_on_an_error() {
     let (status, output, log) =
         site.run("serve --check --exports exports --config nfs.conf --port 4049");
     assert_eq!((status, output.lines().count()), (0, 2), "{log}");
-    for text in ["exports:1: ", "port=4049 rdma-port=20049", "grace-time=5", "any uid", "NLM"] {
+    for text in ["exports:1: ", "port=4049 rdma-port=20049", "grace-time=5", "any uid", "NFSv4.0"] {
         assert!(log.contains(text), "{text:?} is not in {log}");
     }
     site.export("~/a *(rw,sec=none)\n~/b *(ro)");

@@ -9,6 +9,7 @@ pub mod mount;
 pub mod nfs3;
 pub mod nfs4;
 pub mod nfsacl;
+pub mod nlm;
 pub mod rdma;
 pub mod rpc;
 pub mod xdr;

@@ -1,5 +1,6 @@
 //! Registration with the local rpcbind (RFC 1833), through which NFSv3 clients find our port.
 
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
@@ -10,22 +11,25 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use wirefs_proto::mount::rpcbind::{
-    self, Binding, Procedure, tcp_netid, universal_address, universal_port,
+    self, Binding, Procedure, tcp_netid, udp_netid, universal_address, universal_port,
 };
-use wirefs_proto::rpc::{CallHeader, Credential, NFS_PROGRAM, ReplyHeader};
-use wirefs_proto::xdr::{Decode, Decoder, Encoder};
-use wirefs_proto::{mount, nfs3};
+use wirefs_proto::nlm::{self, nsm};
+use wirefs_proto::rpc::NFS_PROGRAM;
+use wirefs_proto::{mount, nfs3, nfsacl};
 
 use crate::config::Versions;
+use crate::nlm::{NOTICE_VERSION, Sockets};
+use crate::rpc_call::{LAST_FRAGMENT, record, results};
 
 /// Only here does rpcbind know who calls, and so let an ordinary user own an entry.
 const SOCKET: &str = "/run/rpcbind.sock";
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// How often an rpcbind that is not running is looked for.
-const RETRY_GAP: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+/// How often the entries are checked.
+const CHECK_GAP: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 const REPLY_BYTES_LIMIT: usize = 1 << 20;
-const LAST_FRAGMENT: u32 = 1 << 31;
 const DUMP: u32 = 4;
+const WITHOUT_RPCBIND: &str =
+    "NFSv3 mounts need port=, mountport= and nolock, since a program that takes a lock would hang";
 
 #[derive(Clone, Debug, PartialEq)]
 struct Entry {
@@ -45,18 +49,27 @@ impl Entry {
 /// Keeps our entries in rpcbind, and removes them when it is dropped.
 pub(crate) struct Registration(Option<(PipeWriter, JoinHandle<()>)>);
 
-/// Registers the TCP `listeners` whenever rpcbind starts, unless another NFS server is registered.
-pub(crate) fn register(listeners: &[SocketAddr], versions: Versions) -> Registration {
-    Registration::start(SOCKET.into(), entries(listeners, versions))
+/// Keeps the TCP `listeners` and the `notices` registered, unless another NFS server is.
+pub(crate) fn register(
+    listeners: &[SocketAddr],
+    notices: &Sockets,
+    versions: Versions,
+) -> Registration {
+    Registration::start(SOCKET.into(), entries(listeners, notices, versions))
+}
+
+pub(crate) fn note_unregistered(cause: impl std::fmt::Display) {
+    tracing::info!("not registered with rpcbind: {cause}; {WITHOUT_RPCBIND}");
 }
 
 impl Registration {
     fn start(socket: PathBuf, wanted: Vec<Entry>) -> Self {
-        let mut registrar = Registrar { socket, wanted, held: Vec::new(), stream: None };
-        registrar.register();
+        let mut registrar = Registrar { socket, wanted, trouble: None };
+        registrar.check();
         let thread = io::pipe().and_then(|(stopped, stop)| {
+            let mounts = File::open("/proc/self/mountinfo")?;
             let thread = std::thread::Builder::new().name("wirefs-rpcbind".into());
-            Ok((stop, thread.spawn(move || registrar.follow(&stopped))?))
+            Ok((stop, thread.spawn(move || registrar.follow(&stopped, &mounts))?))
         });
         Self(thread.inspect_err(|error| tracing::warn!("cannot follow rpcbind: {error}")).ok())
     }
@@ -74,48 +87,40 @@ impl Drop for Registration {
 struct Registrar {
     socket: PathBuf,
     wanted: Vec<Entry>,
-    held: Vec<Entry>,
-    /// Kept open, since its end is the sign that rpcbind has stopped.
-    stream: Option<UnixStream>,
+    /// What the log was last told.
+    trouble: Option<String>,
 }
 
 impl Registrar {
-    fn register(&mut self) {
-        let Ok(mut stream) = connect(&self.socket) else { return };
-        self.held.clear();
-        let claimed = claim(&mut stream, self.wanted.clone(), &mut self.held);
-        if let Err(error) = &claimed {
-            tracing::info!(
-                "not registered with rpcbind: {error}; NFSv3 mounts need port= and mountport="
-            );
+    fn check(&mut self) {
+        let claimed = match connect(&self.socket) {
+            Ok(mut stream) => claim(&mut stream, &self.wanted).map_err(|error| error.to_string()),
+            Err(_) => Err("it does not run".to_owned()),
+        };
+        let trouble = claimed.err();
+        if self.wanted.iter().any(|it| it.program == mount::PROGRAM) && trouble != self.trouble {
+            trouble
+                .as_ref()
+                .map_or_else(|| tracing::info!("registered with rpcbind"), note_unregistered);
         }
-        // A refusal stands until rpcbind restarts. A connection that failed is tried again.
-        self.stream =
-            claimed.err().is_none_or(|it| it.kind() == io::ErrorKind::Other).then_some(stream);
+        self.trouble = trouble;
     }
 
-    fn follow(mut self, stopped: &PipeReader) {
-        loop {
-            let mut events = vec![PollFd::new(stopped, PollFlags::IN)];
-            events.extend(self.stream.iter().map(|stream| PollFd::new(stream, PollFlags::IN)));
-            let timeout = self.stream.is_none().then_some(&RETRY_GAP);
-            if retry_on_intr(|| poll(&mut events, timeout)).is_err()
-                || !events[0].revents().is_empty()
-            {
-                return;
-            }
-            if self.stream.take().is_none() {
-                self.register();
-            }
+    /// rpcbind may restart, and an NFSv3 mount on this host takes NLM's entries.
+    fn follow(mut self, stopped: &PipeReader, mounts: &File) {
+        let mut events = [PollFd::new(stopped, PollFlags::IN), PollFd::new(mounts, PollFlags::PRI)];
+        while retry_on_intr(|| poll(&mut events, Some(&CHECK_GAP))).is_ok()
+            && events[0].revents().is_empty()
+        {
+            self.check();
         }
     }
 }
 
 impl Drop for Registrar {
     fn drop(&mut self) {
-        if !self.held.is_empty()
-            && let Err(error) =
-                connect(&self.socket).and_then(|mut it| release(&mut it, &self.held))
+        if let Ok(mut stream) = connect(&self.socket)
+            && let Err(error) = release(&mut stream, &self.wanted)
         {
             tracing::warn!("cannot remove our entries from rpcbind: {error}");
         }
@@ -129,37 +134,40 @@ fn connect(socket: &Path) -> io::Result<UnixStream> {
     Ok(stream)
 }
 
-/// One entry for each program and address family.
-fn entries(listeners: &[SocketAddr], versions: Versions) -> Vec<Entry> {
-    let programs = [
-        (NFS_PROGRAM, nfs3::VERSION, versions.v3),
-        (mount::PROGRAM, mount::VERSION, versions.v3),
-        (NFS_PROGRAM, 4, versions.v4_1 || versions.v4_2),
-    ];
+/// One entry for each program and address family. NFS and MOUNT come first.
+fn entries(listeners: &[SocketAddr], notices: &Sockets, versions: Versions) -> Vec<Entry> {
     let both_families =
         listeners.iter().find(|address| address.is_ipv6() && address.ip().is_unspecified());
     let ipv4 = listeners.iter().copied().find(SocketAddr::is_ipv4);
     let ipv4 = ipv4.or(both_families.map(|address| (Ipv4Addr::UNSPECIFIED, address.port()).into()));
     let addresses = ipv4.into_iter().chain(listeners.iter().copied().find(SocketAddr::is_ipv6));
-    let entries = addresses.flat_map(|address| {
-        programs.into_iter().filter(|&(.., is_served)| is_served).map(
-            move |(program, version, _)| Entry {
-                program,
-                version,
-                netid: tcp_netid(address),
-                address: universal_address(address),
-            },
-        )
-    });
-    entries.collect()
+    let entry = |program, version, netid, address| Entry {
+        program,
+        version,
+        netid,
+        address: universal_address(address),
+    };
+    let programs = [
+        (NFS_PROGRAM, nfs3::VERSION, versions.v3),
+        (mount::PROGRAM, mount::VERSION, versions.v3),
+        (NFS_PROGRAM, 4, versions.v4_1 || versions.v4_2),
+        (nfsacl::PROGRAM, nfsacl::VERSION, versions.v3),
+        (nlm::PROGRAM, nlm::VERSION, versions.v3),
+    ];
+    let mut entries = Vec::new();
+    for (program, version, _) in programs.into_iter().filter(|&(.., is_served)| is_served) {
+        entries.extend(addresses.clone().map(|it| entry(program, version, tcp_netid(it), it)));
+    }
+    if let Some(own) = notices.from_statd.as_ref().and_then(|it| it.local_addr().ok()) {
+        entries.extend(addresses.map(|it| entry(nsm::PROGRAM, nsm::VERSION, udp_netid(it), it)));
+        entries.push(entry(nlm::PROGRAM, NOTICE_VERSION, udp_netid(own), own));
+    }
+    entries
 }
 
-/// Takes all of `wanted` or none, so that NFS and MOUNT never lead to different servers.
-fn claim(
-    stream: &mut (impl Read + Write),
-    wanted: Vec<Entry>,
-    held: &mut Vec<Entry>,
-) -> io::Result<()> {
+/// Takes nothing while another NFS server is registered, so that NFS, MOUNT and NLM never lead to
+/// different ones.
+fn claim(stream: &mut (impl Read + Write), wanted: &[Entry]) -> io::Result<()> {
     let dump = call(stream, DUMP, None)?;
     let mount::List::<Binding<'_>>(present) = results(&dump)?;
     let is_nfs = |binding: &&Binding<'_>| matches!(binding.program, NFS_PROGRAM | mount::PROGRAM);
@@ -171,14 +179,26 @@ fn claim(
         let port = universal_port(other.address).unwrap_or(0);
         return Err(io::Error::other(format!("another NFS server is, on port {port}")));
     }
-    for entry in wanted {
-        let is_present =
-            present.iter().any(|found| Binding { owner: b"", ..*found } == entry.binding());
-        if !is_present && !results::<bool>(&call(stream, Procedure::Set as u32, Some(&entry))?)? {
-            release(stream, &std::mem::take(held))?;
+    let has_statd = present.iter().any(|it| it.program == nsm::PROGRAM && !is_ours(it));
+    for entry in wanted.iter().filter(|it| it.program != nsm::PROGRAM || !has_statd) {
+        let rival = present.iter().find(|found| {
+            Binding { address: entry.address.as_bytes(), owner: b"", ..**found } == entry.binding()
+        });
+        if let Some(rival) = rival {
+            if rival.address == entry.address.as_bytes() {
+                continue;
+            }
+            let is_removed = results::<bool>(&call(stream, Procedure::Unset as u32, Some(entry))?)?;
+            if is_removed && entry.netid == b"tcp" && entry.program == nlm::PROGRAM {
+                tracing::warn!(
+                    "took NLM back from the lockd of an NFSv3 mount on this host; if that mounts \
+                     another server, its programs wait up to 30 s longer for a contended lock"
+                );
+            }
+        }
+        if !results::<bool>(&call(stream, Procedure::Set as u32, Some(entry))?)? {
             return Err(io::Error::other(format!("it refused program {}", entry.program)));
         }
-        held.push(entry);
     }
     Ok(())
 }
@@ -200,17 +220,10 @@ fn call(
     procedure: u32,
     entry: Option<&Entry>,
 ) -> io::Result<Vec<u8>> {
-    let (program, version) = (rpcbind::PROGRAM, rpcbind::VERSION);
-    let mut record = Vec::new();
-    let mut encoder = Encoder::new(&mut record);
-    let mark_at = encoder.reserve();
-    encoder.put(&CallHeader { xid: 1, program, version, procedure, credential: Credential::None });
-    if let Some(entry) = entry {
-        encoder.put(&entry.binding());
-    }
-    encoder.patch(mark_at, (encoder.position() - 4) as u32 | LAST_FRAGMENT);
-    stream.write_all(&record)?;
-
+    let procedure = [rpcbind::PROGRAM, rpcbind::VERSION, procedure];
+    stream.write_all(
+        &entry.map_or_else(|| record(procedure, &()), |it| record(procedure, &it.binding())),
+    )?;
     let (mut reply, mut mark) = (Vec::new(), [0; 4]);
     while u32::from_be_bytes(mark) & LAST_FRAGMENT == 0 {
         stream.read_exact(&mut mark)?;
@@ -224,20 +237,17 @@ fn call(
     Ok(reply)
 }
 
-fn results<'a, T: Decode<'a>>(reply: &'a [u8]) -> io::Result<T> {
-    let mut decoder = Decoder::new(reply);
-    decoder.get::<ReplyHeader>().map_err(io::Error::other)?.outcome.map_err(io::Error::other)?;
-    decoder.get().map_err(io::Error::other)
-}
-
 #[cfg(test)]
 mod tests {
+    use wirefs_proto::rpc::CallHeader;
+    use wirefs_proto::xdr::Decoder;
+
     use super::*;
 
-    /// Plays an rpcbind that knows nobody, and stops once it has been told of both programs.
+    /// Plays an rpcbind that knows nobody, and stops once it has been told of all four programs.
     fn run_rpcbind(socket: &std::os::unix::net::UnixListener) {
         let (mut stream, _) = socket.accept().unwrap();
-        for procedure in [DUMP, Procedure::Set as u32, Procedure::Set as u32] {
+        for procedure in [DUMP].into_iter().chain([Procedure::Set as u32; 4]) {
             let mut mark = [0; 4];
             stream.read_exact(&mut mark).unwrap();
             let mut call = vec![0; (u32::from_be_bytes(mark) & !LAST_FRAGMENT) as usize];
@@ -255,7 +265,7 @@ mod tests {
             (scratch.path().join("socket"), Versions { v3: true, v4_1: false, v4_2: false });
         let _registration = Registration::start(
             path.clone(),
-            entries(&["127.0.0.1:2049".parse().unwrap()], versions),
+            entries(&["127.0.0.1:2049".parse().unwrap()], &Sockets::default(), versions),
         );
         let socket = std::os::unix::net::UnixListener::bind(path).unwrap();
         rustix::net::sockopt::set_socket_timeout(
@@ -266,20 +276,21 @@ mod tests {
         .unwrap();
         run_rpcbind(&socket);
         run_rpcbind(&socket);
+        drop(socket);
     }
 
     #[test]
     fn a_socket_for_both_families_is_registered_under_both() {
         let versions = Versions { v3: true, v4_1: false, v4_2: false };
-        let found = entries(&["[::]:2049".parse().unwrap()], versions);
+        let found = entries(&["[::]:2049".parse().unwrap()], &Sockets::default(), versions);
         let found: Vec<_> =
             found.iter().map(|entry| (entry.program, entry.netid, &*entry.address)).collect();
         let expected = [
             (NFS_PROGRAM, &b"tcp"[..], "0.0.0.0.8.1"),
-            (mount::PROGRAM, b"tcp", "0.0.0.0.8.1"),
             (NFS_PROGRAM, b"tcp6", "::.8.1"),
+            (mount::PROGRAM, b"tcp", "0.0.0.0.8.1"),
             (mount::PROGRAM, b"tcp6", "::.8.1"),
         ];
-        assert_eq!(found, expected);
+        assert_eq!(found[..4], expected);
     }
 }

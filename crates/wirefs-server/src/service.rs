@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use wirefs_proto::gss::Flavor;
 use wirefs_proto::rpc::{BadCall, CallHeader, NFS_PROGRAM, Refusal, ReplyHeader};
 use wirefs_proto::xdr::Decoder;
-use wirefs_proto::{mount, nfs3, nfs4, nfsacl};
+use wirefs_proto::{mount, nfs3, nfs4, nfsacl, nlm};
 use wirefs_store::Store;
 use wirefs_sys::Patience;
 use wirefs_transport::Transport;
@@ -14,11 +14,12 @@ use wirefs_transport::server::{Call, Peer, Reply, Service, Step, Wait};
 
 use crate::access::{Access, AccessCache, Claim, Protection};
 use crate::cluster::{Leadership, View};
-use crate::config::Versions;
+use crate::config::{Config, Versions};
 use crate::kerberos::{Kerberos, Signed, Verified};
 use crate::mount::Mount;
 use crate::nfs3::Nfs3;
 use crate::nfs4::Nfs4;
+use crate::nlm::Nlm;
 use crate::recalls::Waiting;
 use crate::request::{Request, Unanswered};
 use crate::watch::{ExportSlot, Meter, Operation, Record, Watch};
@@ -32,6 +33,7 @@ pub(crate) struct NfsService {
     pub watch: Arc<Watch>,
     pub store: Store,
     pub nfs4: Arc<Nfs4>,
+    pub nlm: Arc<Nlm>,
     pub member: Option<Member>,
     versions: Versions,
     kerberos: Kerberos,
@@ -91,15 +93,18 @@ impl NfsService {
         access: Arc<Access>,
         watch: Arc<Watch>,
         store: Store,
-        versions: Versions,
+        config: &Config,
         nfs4: Arc<Nfs4>,
         member: Option<Member>,
     ) -> Self {
+        let nlm = Nlm::new(nfs4.clone(), access.clone(), store.clone(), config.portmapper_port);
+        let versions = config.versions;
         Self {
             access,
             watch,
             store,
             nfs4,
+            nlm,
             member,
             versions,
             kerberos: Kerberos::default(),
@@ -210,6 +215,9 @@ impl NfsService {
             (NFS_PROGRAM | nfsacl::PROGRAM, nfs3::VERSION, _) if v3 => {
                 self.nfs3.serve(&mut local.nfs3, &mut request, reply, &mut progress.nfs3)
             }
+            (nlm::PROGRAM, nlm::VERSION, _) if v3 => {
+                crate::nlm::serve(&self.nlm, &mut request, call.peer, reply)
+            }
             (mount::PROGRAM, mount::VERSION, _) if v3 => self.mount.serve(&mut request, reply),
             _ => Err(Unanswered::Refused(refusal(header, Versions { v3, v4_1, v4_2 }))),
         };
@@ -313,6 +321,7 @@ fn refusal(header: &CallHeader<'_>, Versions { v3, v4_1, v4_2 }: Versions) -> Re
         NFS_PROGRAM if (low..=high).contains(&header.version) => Refusal::Procedure,
         NFS_PROGRAM => Refusal::ProgramVersion { low, high },
         mount::PROGRAM if v3 => only(mount::VERSION),
+        nlm::PROGRAM if v3 => only(nlm::VERSION),
         nfsacl::PROGRAM if v3 => only(nfsacl::VERSION),
         _ => Refusal::Program,
     }

@@ -318,8 +318,8 @@ fn mount_lists_exports_and_mounts() {
 #[test]
 fn what_is_not_served_is_refused_by_name() {
     let (_served, mut client, _) = mounted("rw");
-    let lock_manager = 100_021;
-    assert_eq!(client.rpc([lock_manager, 4, 0], &[]), Err(Refusal::Program));
+    let remote_quota = 100_011;
+    assert_eq!(client.rpc([remote_quota, 1, 0], &[]), Err(Refusal::Program));
     assert_eq!(
         client.rpc([NFS_PROGRAM, 2, 0], &[]),
         Err(Refusal::ProgramVersion { low: 3, high: 4 })

@@ -328,6 +328,12 @@ impl Context<'_> {
         self.store().leases.own_change(file)
     }
 
+    /// For a caller that has not opened the file. As with the kernel's server, whoever may read or
+    /// write it may take any lock, but an exclusive one needs an export that is writable.
+    pub fn check_lock(&self, file: &Handle, kind: LockKind) -> Result<()> {
+        locks::check_lock(self, file, kind)
+    }
+
     /// Opens a descriptor to hold locks of this kind on. The caller has already checked the right to open the
     /// file. Fails with `NOLCK` once such descriptors fill a quarter of `RLIMIT_NOFILE`.
     pub fn lock_file(&self, file: &Handle, kind: LockKind) -> Result<LockFile> {

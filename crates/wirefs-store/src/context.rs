@@ -23,6 +23,8 @@ pub struct Options {
     pub exclusive: bool,
     /// Whether its files may be delegated to clients.
     pub delegates: bool,
+    /// If false (`no_auth_nlm`), a caller that has not opened a file may lock it whatever its mode.
+    pub checks_lockers: bool,
 }
 
 impl Default for Options {
@@ -35,6 +37,7 @@ impl Default for Options {
             subtree_check: false,
             exclusive: false,
             delegates: true,
+            checks_lockers: true,
         }
     }
 }

@@ -82,7 +82,7 @@ fn render(status: &Status) -> String {
         table(
             ["CLIENT", "ADDRESS", "NFS", "OPEN", "LOCKS", "DELEGATED", "NAME"],
             clients,
-            "No NFSv4 clients",
+            "No NFSv4 clients, and no NFSv3 clients with locks",
         ),
         table(["HOLDER", "LOCK", "BYTES", "FILE"], locks, "No locks"),
     ]

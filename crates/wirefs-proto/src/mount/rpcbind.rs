@@ -49,6 +49,10 @@ pub fn tcp_netid(address: SocketAddr) -> &'static [u8] {
     if address.is_ipv4() { b"tcp" } else { b"tcp6" }
 }
 
+pub fn udp_netid(address: SocketAddr) -> &'static [u8] {
+    if address.is_ipv4() { b"udp" } else { b"udp6" }
+}
+
 /// The address, then the port's two bytes (RFC 5665 §5.2.3).
 pub fn universal_address(address: SocketAddr) -> String {
     let [high, low] = address.port().to_be_bytes();

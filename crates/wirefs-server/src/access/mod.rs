@@ -140,6 +140,7 @@ impl Access {
                 subtree_check: options.subtree_check,
                 exclusive: options.exclusive,
                 delegates: options.delegates,
+                checks_lockers: options.auth_nlm,
             },
             meter: exported.slot,
             flavors: options.security.flavors().map(|(flavor, _)| flavor).collect(),

@@ -65,6 +65,9 @@ pub struct Config {
     pub traffic_class: Option<u8>,
     /// Whether to register with rpcbind, where one runs.
     pub rpcbind: bool,
+    /// For tests: the port on which other hosts have their rpcbind.
+    #[doc(hidden)]
+    pub portmapper_port: u16,
     /// The number of event loops. `None` means one for each core.
     pub threads: Option<NonZeroUsize>,
     /// What all buffers may take together. `None` leaves it to the server.
@@ -120,6 +123,7 @@ impl Config {
             rdma_port: Some(RDMA_PORT),
             traffic_class: None,
             rpcbind: true,
+            portmapper_port: wirefs_proto::mount::rpcbind::PORT,
             threads: None,
             buffer_bytes: None,
             versions: Versions::default(),
@@ -159,9 +163,7 @@ impl Config {
         notes.extend(self.rdma_port.map(|_| {
             "RDMA calls count as `secure`, so any user of an allowed host can claim any uid".into()
         }));
-        notes.push(
-            "unlike the kernel server, wirefs has no NLM (NFSv3 locks), NFSv4.0 or UDP".into(),
-        );
+        notes.push("unlike the kernel server, wirefs has no NFSv4.0 or UDP".into());
         notes
     }
 }

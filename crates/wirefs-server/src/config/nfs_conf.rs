@@ -149,6 +149,9 @@ fn warn_of_unused(values: &mut Values<'_>) {
     if values.get("mountd", "port").is_some_and(|(port, _)| port != "0") {
         warn(values, "mountd", "port", "wirefs serves MOUNT on the NFS port");
     }
+    if values.get("lockd", "port").is_some_and(|(port, _)| port != "0") {
+        warn(values, "lockd", "port", "wirefs serves NLM on the NFS port");
+    }
     warn(values, "mountd", "ha-callout", "wirefs runs no programs");
     warn(values, "nfsd", "scope", "the server's scope is kept in its state folder");
     for (key, origin) in values.keys("nfsd") {

@@ -30,6 +30,7 @@ pub struct Options {
     pub(crate) subtree_check: bool,
     pub(crate) exclusive: bool,
     pub(crate) delegates: bool,
+    pub(crate) auth_nlm: bool,
     pub(crate) sync: bool,
     wdelay: bool,
     pub(crate) nohide: bool,
@@ -74,6 +75,7 @@ impl Options {
             subtree_check: false,
             exclusive: false,
             delegates: true,
+            auth_nlm: true,
             sync: true,
             wdelay: true,
             nohide: false,
@@ -147,8 +149,10 @@ impl Options {
             "exclusive" | "no_exclusive" => self.exclusive = word == "exclusive",
             "delegations" | "no_delegations" => self.delegates = word == "delegations",
             "security_label" | "nordirplus" => warnings.push(not_offered(word)),
-            // These concern NLM and the ACL protocol, which wirefs does not speak.
-            "auth_nlm" | "no_auth_nlm" | "secure_locks" | "insecure_locks" | "acl" | "no_acl" => {}
+            "auth_nlm" | "secure_locks" => self.auth_nlm = true,
+            "no_auth_nlm" | "insecure_locks" => self.auth_nlm = false,
+            // The kernel's server ignores these too.
+            "acl" | "no_acl" => {}
             // These choose the kernel's block layouts. A cluster always offers its own.
             "pnfs" | "no_pnfs" => {}
             _ => return false,
@@ -227,6 +231,7 @@ impl fmt::Display for Options {
         f.write_str(pick(self.nohide, ",nohide", ",hide"))?;
         f.write_str(pick(self.crossmnt, ",crossmnt", ""))?;
         f.write_str(pick(self.subtree_check, "", ",no_subtree_check"))?;
+        f.write_str(pick(self.auth_nlm, "", ",insecure_locks"))?;
         f.write_str(pick(self.exclusive, ",exclusive", ""))?;
         f.write_str(pick(self.delegates, "", ",no_delegations"))?;
         if let Some(fsid) = self.fsid {

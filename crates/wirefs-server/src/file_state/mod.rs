@@ -14,7 +14,7 @@ mod table;
 
 pub(crate) use file::{Conflict, Delegation, File, Intent, LockWaiter};
 pub(crate) use holder::{DelegationKind, Holder, LockOwner, Recall, Tally, Urgency};
-pub(crate) use lock_table::{Lock, Range};
-pub(crate) use mirror::Mirrors;
+pub(crate) use lock_table::{Lock, Range, gaps};
+pub(crate) use mirror::{Mirror, Mirrors};
 pub(crate) use shares::Share;
 pub(crate) use table::FileTable;

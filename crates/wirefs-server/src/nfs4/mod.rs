@@ -11,6 +11,7 @@ mod caller;
 mod client_list;
 mod compound;
 mod data_handle;
+mod grace;
 mod limits;
 mod local;
 mod namespace;
@@ -26,7 +27,9 @@ mod tests;
 
 pub(crate) use client_list::CLIENT_LIST_FILE;
 pub(crate) use compound::Progress;
+pub(crate) use grace::NLM_PREFIX;
+pub(crate) use limits::{MAX_LOCKS, MAX_LOCKS_PER_CLIENT, MAX_LOCKS_PER_FILE};
 pub(crate) use local::Local;
-pub(crate) use report::ClientReport;
+pub(crate) use report::{ClientReport, LockReport};
 pub(crate) use run::serve;
 pub(crate) use service::{Nfs4, Role, Settings};

@@ -3,8 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use wirefs_store::Handle;
+
+use super::grace::NLM_PREFIX;
 use super::service::Nfs4;
 use super::state::client::{Client, Standing};
+use crate::file_state::{Lock, LockOwner, Range};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientReport {
@@ -14,6 +18,8 @@ pub struct ClientReport {
     /// `None` for a client of the last run that has not come back to reclaim.
     pub address: Option<SocketAddr>,
     pub minor_version: u32,
+    /// Whether it is an NFSv3 host, known only by its locks.
+    pub is_nlm: bool,
     pub sessions: usize,
     pub slots: usize,
     pub opens: usize,
@@ -33,6 +39,13 @@ pub struct LockReport {
     pub exclusive: bool,
     pub first: u64,
     pub last: u64,
+}
+
+impl LockReport {
+    pub fn new(owner: String, file: &Handle, lock: &Lock<LockOwner>) -> Self {
+        let (export, fileid, Range { first, last }) = (file.export().0, file.fileid(), lock.range);
+        Self { owner, export, fileid, exclusive: lock.exclusive, first, last }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,7 +78,8 @@ impl Nfs4 {
     /// Sorted by id.
     pub fn clients(&self) -> Vec<ClientReport> {
         let registry = self.state.registry();
-        let awaited = registry.recovery.awaited().iter().filter(|(name, _)| !registry.knows(name));
+        let is_missing = |name: &str| !registry.knows(name) && !name.starts_with(NLM_PREFIX);
+        let awaited = registry.recovery.awaited().iter().filter(|(name, _)| is_missing(name));
         let mut reports: Vec<_> = awaited
             .map(|(name, &id)| ClientReport { id, name: name.clone(), ..ClientReport::default() })
             .collect();
@@ -80,6 +94,7 @@ impl Nfs4 {
                 name: client.name.clone(),
                 address: Some(client.creator.address),
                 minor_version: client.creator.minor_version,
+                is_nlm: false,
                 sessions: sessions.len(),
                 slots: sessions.iter().map(|session| session.fore.max_requests as usize).sum(),
                 opens: holdings.open_count(),
@@ -99,13 +114,8 @@ impl Nfs4 {
             self.files().with(file.id, now, |state| {
                 let own =
                     state.locks().locks().iter().filter(|it| it.owner.holder.id() == client.id);
-                reports.extend(own.map(|lock| LockReport {
-                    owner: lock.owner.name.escape_ascii().to_string(),
-                    export: file.handle.export().0,
-                    fileid: file.handle.fileid(),
-                    exclusive: lock.exclusive,
-                    first: lock.range.first,
-                    last: lock.range.last,
+                reports.extend(own.map(|lock| {
+                    LockReport::new(lock.owner.name.escape_ascii().to_string(), &file.handle, lock)
                 }));
             });
         }

@@ -37,7 +37,7 @@ pub(crate) struct Settings {
 impl Settings {
     pub(super) fn announce_grace(&self, earlier_clients: &[String]) {
         if let (count @ 1.., seconds) = (earlier_clients.len(), self.grace.as_secs()) {
-            tracing::info!("waiting up to {seconds} s for NFSv4 clients to reclaim: {count}");
+            tracing::info!("waiting up to {seconds} s for clients to reclaim: {count}");
         }
     }
 }
@@ -60,8 +60,8 @@ pub(crate) struct Nfs4 {
     pub(super) server_id: [u8; 16],
     pub(super) started: SystemTime,
     pub(super) state: State,
-    pub(super) mirrors: Mirrors,
-    pub(super) chores: Chores,
+    pub mirrors: Mirrors,
+    pub chores: Chores,
     /// Taken before the registry. A data server and a member that stands by have none.
     pub(super) client_list: Box<SharedMutex<Option<ClientList>>>,
     is_settling: AtomicBool,

@@ -57,12 +57,14 @@ impl Exporter {
         reopens: impl Fn(&Path) -> bool,
         problems: &mut Vec<Problem>,
     ) {
-        let NfsService { access, store, watch, nfs4, .. } = &*self.service;
+        let NfsService { access, store, watch, nfs4, nlm, .. } = &*self.service;
         let old = access.current();
         access.install(old.revised(folders, store, watch, reopens, problems));
         let new = access.current();
         let dropped: Vec<_> = old.dropped_by(&new).map(|exported| &*exported.export).collect();
         dropped.iter().for_each(|export| nfs4.forget_export(export.id()));
+        let ids: HashSet<_> = dropped.iter().map(|export| export.id()).collect();
+        nlm.forget_exports(|id| ids.contains(&id));
         store.remove_exports(&dropped);
     }
 

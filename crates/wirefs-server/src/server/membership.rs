@@ -136,11 +136,15 @@ impl Host for OwnServer {
     }
 
     fn begin_term(&self, earlier: &Path, own: &Path) -> io::Result<()> {
-        self.service.nfs4.begin_term(earlier, own)
+        self.service.nfs4.begin_term(earlier, own)?;
+        crate::nlm::notify_awaited(&self.service.nlm);
+        Ok(())
     }
 
     fn end_term(&self) {
+        self.service.nlm.withdraw_idle_hosts(Instant::now());
         self.service.nfs4.end_term();
+        self.service.nlm.end_term();
     }
 
     fn led(&self, news: News) {

@@ -7,6 +7,7 @@ mod membership;
 mod mount_command;
 mod mounts;
 mod running;
+mod side_services;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -20,13 +21,13 @@ use crate::access::{Access, SystemResolver};
 use crate::cluster::{View, server_state};
 use crate::config::{Config, ExportList, Problem, Severity};
 use crate::nfs4::{self, CLIENT_LIST_FILE, Nfs4, Role};
-use crate::rpcbind;
 use crate::service::{Member, NfsService};
 use crate::watch::Watch;
 use exports::Exporter;
 pub use exports::Reloaded;
 use housekeeping::Housekeeper;
 pub(crate) use running::Running;
+use side_services::SideServices;
 
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 const DRAINING_PATIENCE: Duration = Duration::from_secs(4);
@@ -50,7 +51,7 @@ impl StartError {
 
 /// A running server. Dropping it answers the calls in progress, and then stops it.
 pub struct Server {
-    registration: Option<rpcbind::Registration>,
+    side_services: Option<SideServices>,
     loops: Option<transport::Server<NfsService>>,
     housekeeper: Housekeeper,
     running: Arc<Running>,
@@ -59,11 +60,12 @@ pub struct Server {
 impl Drop for Server {
     fn drop(&mut self) {
         // First nobody new is sent here, and the loops drain last.
-        self.registration = None;
+        self.side_services = None;
         let membership = self.running.membership.as_ref();
         membership.inspect(|membership| _ = membership.drain(DRAINING_PATIENCE));
         self.running.service.nfs4.recall_before_stopping();
         self.loops = None;
+        self.running.service.nlm.withdraw_idle_hosts(Instant::now());
         self.running.service.nfs4.finish();
         membership.inspect(|membership| membership.leave());
     }
@@ -121,12 +123,9 @@ impl Server {
         let running = Arc::new(running);
         let housekeeper = Housekeeper::start(running.clone(), tick, control, metrics)
             .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
-        let config = &running.config;
-        let registers = config.rpcbind && config.port != 0;
-        let bound: Vec<SocketAddr> =
-            addresses.iter().map(|&ip| (ip, running.port).into()).collect();
-        let registration = registers.then(|| rpcbind::register(&bound, config.versions));
-        Ok(Self { registration, loops: Some(loops), housekeeper, running })
+        let side_services = SideServices::start(&running, &addresses)
+            .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
+        Ok(Self { side_services: Some(side_services), loops: Some(loops), housekeeper, running })
     }
 
     /// The TCP port of NFS and MOUNT.
@@ -216,5 +215,5 @@ fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, Start
     } else {
         (open(Role::Alone)?, None)
     };
-    Ok(NfsService::new(access, watch, store, config.versions, nfs4, member))
+    Ok(NfsService::new(access, watch, store, config, nfs4, member))
 }

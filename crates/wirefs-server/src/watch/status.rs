@@ -11,6 +11,7 @@ use super::file_names::FileNames;
 use crate::config::escaped;
 use crate::nfs4::ClientReport;
 use crate::server::Running;
+use crate::service::NfsService;
 
 /// A server's exports, clients and locks. All its text is safe to print.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +25,7 @@ pub struct Status {
     pub rdma_port: Option<u16>,
     pub exports: Vec<String>,
     pub load: Load,
-    /// NFSv4 clients. NFSv3 has no state to list.
+    /// NFSv4 clients, and the NFSv3 hosts that use locks.
     pub clients: Vec<ClientStatus>,
     pub cluster: Option<ClusterStatus>,
 }
@@ -51,7 +52,7 @@ pub struct Load {
     pub descriptors: u64,
 }
 
-/// One NFSv4 client.
+/// One NFSv4 client, or one NFSv3 host that uses locks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -120,10 +121,14 @@ impl Status {
             rdma_port: running.rdma_port,
             exports: table.exports().iter().map(|exported| escaped(&exported.path)).collect(),
             load: Load::of(running),
-            clients: describe(running, running.service.nfs4.clients()),
+            clients: describe(running, all_clients(running)),
             cluster: running.membership.as_ref().map(|it| ClusterStatus::of(&it.view)),
         }
     }
+}
+
+fn all_clients(running: &Running) -> Vec<ClientReport> {
+    [running.service.nfs4.clients(), running.service.nlm.clients()].concat()
 }
 
 fn describe(running: &Running, clients: Vec<ClientReport>) -> Vec<ClientStatus> {
@@ -143,7 +148,7 @@ fn describe(running: &Running, clients: Vec<ClientReport>) -> Vec<ClientStatus> 
             id: format!("{:016x}", client.id),
             name: client.name,
             address: client.address.map(|address| address.ip()),
-            version: format!("4.{}", client.minor_version),
+            version: if client.is_nlm { "3".into() } else { format!("4.{}", client.minor_version) },
             sessions: client.sessions as u64,
             opens: client.opens as u64,
             delegations: client.delegations as u64,
@@ -156,9 +161,9 @@ fn describe(running: &Running, clients: Vec<ClientReport>) -> Vec<ClientStatus> 
 
 /// Frees the state of every client that `whom` names: by its ID, its address or its host name.
 pub(super) fn evict(running: &Running, whom: &str) -> Vec<ClientStatus> {
-    let nfs4 = &running.service.nfs4;
+    let NfsService { nfs4, nlm, .. } = &*running.service;
     let address = whom.parse::<IpAddr>().ok().map(|address| address.to_canonical());
-    let mut named = nfs4.clients();
+    let mut named = all_clients(running);
     named.retain(|client| {
         format!("{:016x}", client.id) == whom
             || client.address.is_some_and(|at| Some(at.ip()) == address)
@@ -167,7 +172,8 @@ pub(super) fn evict(running: &Running, whom: &str) -> Vec<ClientStatus> {
     });
     let ids: Vec<u64> = named.iter().map(|client| client.id).collect();
     let clients = describe(running, named).into_iter().zip(ids);
-    let evicted = clients.filter(|&(_, id)| nfs4.evict(id)).map(|(client, _)| client);
+    let evicted =
+        clients.filter(|&(_, id)| nlm.evict(id) || nfs4.evict(id)).map(|(client, _)| client);
     evicted.inspect(|client| tracing::info!("evicted {} ({})", client.id, client.name)).collect()
 }
 

@@ -14,8 +14,9 @@ use crate::error::{Error, Result};
 use crate::files::handle::Handle;
 use crate::files::traits::Medium;
 use crate::open::descriptor::Descriptor;
+use crate::open::file::Direction;
 use crate::status::stat;
-use crate::steps::opening;
+use crate::steps::{opening, permission};
 use crate::store::Shared;
 
 /// How often a lock is tried whose obstacle is gone by the time we ask what it is.
@@ -44,6 +45,18 @@ pub struct LockFile {
     file: Arc<Descriptor>,
     is_writable: bool,
     store: Weak<Shared>,
+}
+
+pub(crate) fn check_lock(cx: &Context<'_>, file: &Handle, kind: LockKind) -> Result<()> {
+    let file = opening::regular(cx, file)?;
+    if kind == LockKind::Exclusive {
+        permission::check_writable(cx)?;
+    }
+    if !cx.options.checks_lockers {
+        return Ok(());
+    }
+    let permit = |direction| permission::permit(cx, &file, direction).map(drop);
+    permit(Direction::Read).or_else(|_| permit(Direction::Write))
 }
 
 pub(crate) fn lock_file(cx: &Context<'_>, file: &Handle, kind: LockKind) -> Result<LockFile> {

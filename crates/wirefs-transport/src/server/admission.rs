@@ -76,6 +76,10 @@ impl Admissions {
             Arrival::Tcp(_) => Transport::Tcp,
             Arrival::Rdma(_) => Transport::Rdma,
         };
+        let local_address = match arrival {
+            Arrival::Tcp(stream) => stream.local_addr().ok().map(|it| it.ip().to_canonical()),
+            Arrival::Rdma(_) => None,
+        };
         let nearest = self.homes.nearest(arrival);
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let descriptors =
@@ -109,7 +113,7 @@ impl Admissions {
         let counters = self.counters[index].clone();
         connections(&counters, transport).add(1);
         let (security, connection) = (TransportSecurity::None, census.admitted);
-        let peer = Peer { address, transport, security, local_port, connection };
+        let peer = Peer { address, transport, security, local_port, local_address, connection };
         Some((index, Admission { peer, census: self.census.clone(), counters }))
     }
 }

@@ -27,6 +27,8 @@ pub struct Peer {
     pub security: TransportSecurity,
     /// The server's port that it reached.
     pub local_port: u16,
+    /// The server's address that it reached, over TCP.
+    pub local_address: Option<std::net::IpAddr>,
     /// Never the same for two connections of one server process.
     pub connection: u64,
 }

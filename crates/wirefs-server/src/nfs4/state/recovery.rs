@@ -97,7 +97,9 @@ impl Recovery {
             return Vec::new();
         }
         self.unsaved |= !self.awaited.is_empty();
-        std::mem::take(&mut self.awaited).into_keys().collect()
+        // An NLM host is awaited to the end, also when it is back.
+        let names = std::mem::take(&mut self.awaited).into_keys();
+        names.filter(|name| !self.enrolled.contains(name)).collect()
     }
 
     /// The list, if it differs from what is stored.

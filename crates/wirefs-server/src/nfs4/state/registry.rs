@@ -103,7 +103,7 @@ impl Registry {
         self.recovery = Recovery::new(awaited, grace_deadline, self.common.lease);
     }
 
-    fn new_id(&mut self) -> u64 {
+    pub fn new_id(&mut self) -> u64 {
         self.last_id = self.last_id.wrapping_add(1);
         self.last_id
     }

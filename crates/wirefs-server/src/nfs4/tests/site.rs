@@ -128,6 +128,7 @@ impl Site {
             transport: Transport::Rdma,
             security: Default::default(),
             local_port: 2049,
+            local_address: None,
             connection: host.into(),
         };
         self.channels
