@@ -3,6 +3,7 @@
 mod cluster;
 mod confinement;
 mod crowds;
+mod habits;
 mod kerberos;
 mod relay;
 mod session;

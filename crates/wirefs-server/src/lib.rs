@@ -22,6 +22,7 @@ mod access_bits;
 mod chores;
 mod cluster;
 pub mod config;
+mod durable;
 mod file_state;
 mod kerberos;
 mod mount;
@@ -37,6 +38,7 @@ mod rpcbind;
 mod server;
 mod service;
 mod status;
+mod throttle;
 pub mod watch;
 
 pub use config::Config;

@@ -36,6 +36,8 @@ pub(crate) struct Request<'a> {
     pub patience: Patience,
     /// If false, what would wait tells the client to try later.
     pub may_suspend: bool,
+    /// Its caller is far past a rate limit, so it is told to try later.
+    pub is_put_off: bool,
     /// The export that was last entered, or 0.
     pub export: u64,
     pub waiting: Waiting<'a>,
@@ -65,6 +67,9 @@ impl Request<'_> {
     /// Checks the caller's right to `export`, and returns the store as that caller may use it.
     #[inline]
     pub fn enter(&mut self, export: ExportId) -> Result<Context<'_>, Denied> {
+        if self.is_put_off {
+            return Err(Denied::Unavailable);
+        }
         let Self { peer, claim, protection, patience, .. } = *self;
         let grant = self.access.check(self.grants, peer, export, claim, protection, patience)?;
         self.export = export.0;

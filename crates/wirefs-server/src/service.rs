@@ -10,7 +10,7 @@ use wirefs_proto::{mount, nfs3, nfs4, nfsacl, nlm};
 use wirefs_store::Store;
 use wirefs_sys::Patience;
 use wirefs_transport::Transport;
-use wirefs_transport::server::{Call, Peer, Reply, Service, Step, Wait};
+use wirefs_transport::server::{Call, Peer, Reply, Service, Signal, Step, Wait};
 
 use crate::access::{Access, AccessCache, Claim, Protection};
 use crate::cluster::{Leadership, View};
@@ -22,6 +22,7 @@ use crate::nfs4::Nfs4;
 use crate::nlm::Nlm;
 use crate::recalls::Waiting;
 use crate::request::{Request, Unanswered};
+use crate::throttle::{self, Booking, Throttle, Verdict};
 use crate::watch::{ExportSlot, Meter, Operation, Record, Watch};
 
 const NULL_PROCEDURE: u32 = 0;
@@ -35,6 +36,7 @@ pub(crate) struct NfsService {
     pub nfs4: Arc<Nfs4>,
     pub nlm: Arc<Nlm>,
     pub member: Option<Member>,
+    pub throttle: Throttle,
     versions: Versions,
     kerberos: Kerberos,
     mount: Mount,
@@ -63,6 +65,7 @@ pub(crate) struct Local {
     grants: AccessCache,
     files: wirefs_store::Cache,
     meter: Meter,
+    throttle: throttle::Local,
     nfs3: crate::nfs3::Local,
     nfs4: crate::nfs4::Local,
     data_server: crate::nfs4::Local,
@@ -75,6 +78,7 @@ pub(crate) struct Progress {
     waiting_since: Option<Instant>,
     /// Of a call that came with RPCSEC_GSS, which can be checked only once.
     verified: Option<Box<Verified>>,
+    booking: Option<Box<Booking>>,
     /// A parked COMPOUND has run in part. Any other parked call has done nothing yet.
     compound: crate::nfs4::Progress,
     nfs3: crate::nfs3::Progress,
@@ -96,6 +100,7 @@ impl NfsService {
         config: &Config,
         nfs4: Arc<Nfs4>,
         member: Option<Member>,
+        throttle: Throttle,
     ) -> Self {
         let nlm = Nlm::new(nfs4.clone(), access.clone(), store.clone(), config.portmapper_port);
         let versions = config.versions;
@@ -106,11 +111,47 @@ impl NfsService {
             nfs4,
             nlm,
             member,
+            throttle,
             versions,
             kerberos: Kerberos::default(),
             mount: Mount::default(),
             nfs3: Nfs3::new(),
         }
+    }
+
+    #[inline]
+    fn waiting<'a>(&'a self, now: Instant, since: &'a mut Option<Instant>) -> Waiting<'a> {
+        Waiting {
+            files: self.nfs4.files(),
+            now,
+            lease: self.nfs4.settings.lease,
+            since,
+            wait: None,
+        }
+    }
+
+    /// Returns when the call may run, if that is not yet.
+    #[cold]
+    fn await_turn(
+        &self,
+        local: &mut throttle::Local,
+        request: &mut Request<'_>,
+        booking: &mut Option<Box<Booking>>,
+        is_new: bool,
+    ) -> Option<Instant> {
+        let (header, now) = (request.header, request.waiting.now);
+        if is_new {
+            let who = (request.peer.address.ip(), request.claim.map(|it| it.uid));
+            let bytes = || throttle::bytes_asked(header, request.arguments);
+            match self.throttle.book(local, who, bytes, (now, request.waiting.limit())) {
+                Verdict::Unlimited => {}
+                Verdict::Booked(booked) => *booking = Some(booked),
+                Verdict::Refused => request.is_put_off = true,
+            }
+        }
+        let starts = booking.as_ref().map(|it| it.starts).filter(|&starts| starts > now);
+        request.is_put_off |= starts.is_some() && !request.may_suspend;
+        starts.filter(|_| request.may_suspend)
     }
 
     #[inline]
@@ -179,6 +220,7 @@ impl NfsService {
             reply.encoder().put(&ReplyHeader { xid: header.xid, outcome: Ok(()) });
         }
         let (peer, export, operation) = (call.peer.into(), ExportSlot::NONE, Operation::Other);
+        let now = progress.started.filter(|_| is_new).unwrap_or_else(Instant::now);
         let mut request = Request {
             header,
             arguments,
@@ -187,19 +229,20 @@ impl NfsService {
             protection: Protection { flavor, transport: call.peer.security, is_waived: false },
             patience,
             may_suspend: call.may_suspend,
+            is_put_off: false,
             export: 0,
-            waiting: Waiting {
-                files: self.nfs4.files(),
-                now: progress.started.filter(|_| is_new).unwrap_or_else(Instant::now),
-                lease: self.nfs4.settings.lease,
-                since: &mut progress.waiting_since,
-                wait: None,
-            },
+            waiting: self.waiting(now, &mut progress.waiting_since),
             access: &self.access,
             grants: &mut local.grants,
             files: &local.files,
             record: Record { export, peer, operation, bytes: 0, failed: false, uid: 0, file: 0 },
         };
+        if !self.throttle.is_unused()
+            && let Some(deadline) =
+                self.await_turn(&mut local.throttle, &mut request, &mut progress.booking, is_new)
+        {
+            return Step::Suspend(Wait::Signal { signal: Signal::default(), deadline });
+        }
         let (Versions { v3, v4_1, v4_2 }, data_server) =
             (self.versions, self.data_server(call.peer));
         let v3 = v3 && data_server.is_none();
@@ -230,6 +273,7 @@ impl NfsService {
             Err(Unanswered::Refused(refusal)) => refuse(reply, header.xid, refusal),
             Err(Unanswered::Close) => Step::Close,
         };
+        progress.booking.iter().for_each(|it| self.throttle.settle(it, request.record.bytes));
         request.record.failed |= served.is_err();
         local.meter.record(&request.record, progress.started);
         step
@@ -245,6 +289,7 @@ impl Service for NfsService {
             grants: AccessCache::default(),
             files: self.store.cache(),
             meter: self.watch.meter(),
+            throttle: Default::default(),
             nfs3: Default::default(),
             nfs4: Default::default(),
             data_server: Default::default(),

@@ -3,6 +3,7 @@
 mod cluster;
 mod drain;
 mod evict;
+mod limit;
 mod manual;
 mod reload;
 mod serve;
@@ -27,6 +28,8 @@ pub enum Command {
     Evict(evict::Args),
     /// Move all of a cluster member's work to the others, as before an upgrade
     Drain(drain::Args),
+    /// Limit the bytes and calls per second of a client or a user, or list the limits
+    Limit(limit::Args),
     /// Print a shell's completion script
     #[command(display_order = 1000)]
     Completions(manual::CompletionsArgs),
@@ -44,6 +47,7 @@ impl Command {
             Self::Reload(args) => reload::run(&args),
             Self::Evict(args) => evict::run(&args),
             Self::Drain(args) => drain::run(&args),
+            Self::Limit(args) => limit::run(&args),
             Self::Completions(args) => manual::completions(&args),
             Self::Manual(args) => manual::manual(&args),
         }

@@ -21,6 +21,7 @@ use super::{counted, systemd};
 const SYSTEM_NFS_CONF: &str = "/etc/nfs.conf";
 /// ktls-utils has moved it from the first place to the second.
 const SYSTEM_TLSHD_CONF: [&str; 2] = ["/etc/tlshd.conf", "/etc/tlshd/config"];
+const SYSTEM_ETAB: &str = "/var/lib/nfs/etab";
 const MOUNT_COMMANDS_MAX: usize = 10;
 /// The kernel's own hard limit, which nobody chose, and the one that systemd gives.
 const UNTOUCHED_DESCRIPTOR_LIMIT: u64 = 4096;
@@ -46,6 +47,11 @@ pub struct Args {
     /// An exports(5) file, or a folder of *.exports files
     #[arg(long, value_name = "FILE")]
     exports: Vec<PathBuf>,
+
+    /// Follow this table of exportfs(8) [default: /var/lib/nfs/etab, if root serves /etc/exports on
+    /// the usual port]
+    #[arg(long, value_name = "FILE")]
+    etab: Option<PathBuf>,
 
     /// An nfs.conf(5) file. Flags override it
     #[arg(long, value_name = "NFS_CONF")]
@@ -167,6 +173,12 @@ impl Args {
         if !self.listen.is_empty() {
             config.listen = self.listen;
         }
+        // A trial on another port must leave the table to the server that it runs beside.
+        let is_hosts_own = config.reads_system_exports()
+            && self.port.is_none_or(|port| port == config.port)
+            && rustix::process::geteuid().is_root()
+            && Path::new(SYSTEM_ETAB).parent().is_some_and(Path::is_dir);
+        config.etab = self.etab.or(is_hosts_own.then(|| SYSTEM_ETAB.into()));
         config.port = self.port.unwrap_or(config.port);
         config.rdma_port = self.rdma_port.or(config.rdma_port).filter(|_| !self.no_rdma);
         config.traffic_class = self.traffic_class;
@@ -186,7 +198,7 @@ fn check(config: &Config, mut problems: Vec<Problem>) -> anyhow::Result<ExitCode
     let exports = ExportList::load(config);
     let listing = exports.to_string();
     std::io::stdout().write_all(listing.as_bytes())?;
-    if listing.is_empty() && exports.problems().is_empty() {
+    if listing.is_empty() && exports.problems().is_empty() && config.etab.is_none() {
         tracing::warn!("nothing is exported, so the server would not start");
     }
     problems.extend_from_slice(exports.problems());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use indicatif::{HumanBytes, HumanDuration};
-use wirefs_server::watch::{ClusterStatus, Status};
+use wirefs_server::watch::{ClusterStatus, Limit, Status};
 
 use super::counted;
 use super::state::State;
@@ -49,7 +49,8 @@ fn render(status: &Status) -> String {
 
     summary.extend(status.cluster.as_ref().map(members));
 
-    let exports = status.exports.iter().map(|path| [path.clone()]);
+    let exports =
+        status.entries.iter().map(|it| [&it.export, &it.client, &it.options].map(String::clone));
     let clients = status.clients.iter().map(|client| {
         [
             client.id.clone(),
@@ -78,7 +79,7 @@ fn render(status: &Status) -> String {
     });
     [
         summary,
-        table(["EXPORT"], exports, "No exports"),
+        table(["EXPORT", "CLIENTS", "OPTIONS"], exports, "No exports"),
         table(
             ["CLIENT", "ADDRESS", "NFS", "OPEN", "LOCKS", "DELEGATED", "NAME"],
             clients,
@@ -86,6 +87,9 @@ fn render(status: &Status) -> String {
         ),
         table(["HOLDER", "LOCK", "BYTES", "FILE"], locks, "No locks"),
     ]
+    .into_iter()
+    .chain((!status.limits.is_empty()).then(|| limit_table(&status.limits)))
+    .collect::<Vec<_>>()
     .join("\n\n")
 }
 
@@ -105,6 +109,15 @@ fn members(cluster: &ClusterStatus) -> String {
     let header = ["MEMBER", "ROLE", "DATA", "RAILS", "CONNECTIONS", "READ", "WRITTEN"];
     let role = if cluster.leading { "Leading" } else { "Standing by, and so without clients," };
     format!("\n{role} in term {}\n\n{}", cluster.term, table(header, rows, "No leader yet"))
+}
+
+pub(super) fn limit_table(limits: &[Limit]) -> String {
+    let rows = limits.iter().map(|limit| {
+        let bytes = limit.bytes_per_second.map(|it| HumanBytes(it.get()).to_string());
+        let calls = limit.calls_per_second.map(|it| it.to_string());
+        [Some(limit.whom.to_string()), bytes, calls].map(|it| it.unwrap_or_else(|| "-".into()))
+    });
+    table(["LIMITED", "BYTES/S", "CALLS/S"], rows, "No limits")
 }
 
 fn table<const N: usize>(

@@ -1,5 +1,4 @@
-//! Gathers entries from the command line and from files, and checks them against each other and
-//! against the disk.
+//! Gathers entries by folder, and checks them against each other and against the disk.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -7,15 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::entries::Entries;
-use super::exports_file::{self, Entry};
+use super::exports_file::Entry;
 use super::folder::{Folder, Readiness, readiness_of};
 use super::problem::{Origin, Problem, Severity};
-use super::text::{drop_ins, escaped};
+use super::sources::Sources;
+use super::text::escaped;
 use super::{Client, Config};
 use crate::patient::look_at;
-
-const SYSTEM_EXPORTS: &str = "/etc/exports";
-const SYSTEM_DROP_INS: &str = "/etc/exports.d";
 
 /// The exports that a [`Config`] asks for. It prints as `exportfs -v` does, one path and client
 /// on each line.
@@ -28,20 +25,13 @@ pub struct ExportList {
 impl ExportList {
     /// Reads the exports that `config` names. It looks up no host name and changes nothing.
     pub fn load(config: &Config) -> Self {
-        Self::reload(config, &[])
+        Self::of(Sources::read(config), config, &[])
     }
 
     /// A path whose links cannot be followed now leads where it did among the `known` folders.
-    pub(crate) fn reload(config: &Config, known: &[Folder]) -> Self {
-        let mut list = Self::default();
-        let mut entries = list.command_line_entries(config);
-        for file in list.files(config) {
-            match std::fs::read(&file) {
-                Ok(text) => entries.extend(exports_file::parse(&file, &text, &mut list.problems)),
-                Err(error) => list.unreadable(&file, &error),
-            }
-        }
-        list.gather(entries, config.root_folder.as_deref(), known);
+    pub(crate) fn of(sources: Sources, config: &Config, known: &[Folder]) -> Self {
+        let mut list = Self { folders: Vec::new(), problems: sources.problems };
+        list.gather(sources.entries, config.root_folder.as_deref(), known);
         let readiness = readiness_of(&list.folders);
         let unready = list.folders.iter().zip(&readiness);
         list.problems.extend(unready.filter_map(|(folder, readiness)| folder.problem(readiness)));
@@ -61,49 +51,6 @@ impl ExportList {
 
     pub(crate) fn is_well_formed(&self) -> bool {
         self.problems.iter().all(|problem| problem.severity < Severity::Malformed)
-    }
-
-    fn command_line_entries(&mut self, config: &Config) -> Vec<Entry> {
-        let loopback = Client::loopback();
-        let clients = if config.allow.is_empty() { &loopback[..] } else { &config.allow };
-        let origin = Origin::CommandLine;
-        self.problems
-            .extend(clients.iter().filter_map(Client::trap).map(|trap| origin.warning(trap)));
-        let mut entries = Vec::new();
-        for folder in &config.folders {
-            let path = std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
-            entries.extend(clients.iter().map(|client| Entry {
-                path: path.clone(),
-                client: client.clone(),
-                options: config.options.clone(),
-                origin: Origin::CommandLine,
-                is_client_known: true,
-            }));
-        }
-        entries
-    }
-
-    fn files(&mut self, config: &Config) -> Vec<PathBuf> {
-        let system = [SYSTEM_EXPORTS, SYSTEM_DROP_INS].map(PathBuf::from);
-        let named: Vec<&PathBuf> = if config.uses_system_exports() {
-            system.iter().filter(|path| !matches!(path.try_exists(), Ok(false))).collect()
-        } else {
-            config.exports_files.iter().collect()
-        };
-        let mut files = Vec::new();
-        for path in named {
-            match path.is_dir().then(|| drop_ins(path, "exports")) {
-                None => files.push(path.clone()),
-                Some(Ok(found)) => files.extend(found),
-                Some(Err(error)) => self.unreadable(path, &error),
-            }
-        }
-        files
-    }
-
-    fn unreadable(&mut self, file: &Path, error: &std::io::Error) {
-        let message = format!("cannot read the exports in {}: {error}", escaped(file));
-        self.problems.push(Origin::CommandLine.fatal(message));
     }
 
     pub(super) fn gather(&mut self, entries: Vec<Entry>, root: Option<&Path>, known: &[Folder]) {

@@ -11,6 +11,7 @@ mod nfs_conf_file;
 mod options;
 mod problem;
 mod security;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -32,6 +33,7 @@ pub use options::Options;
 pub(crate) use problem::Origin;
 pub use problem::{Problem, Severity};
 pub(crate) use security::Rights;
+pub(crate) use sources::Sources;
 pub(crate) use text::escaped;
 pub use tls::TlsFiles;
 
@@ -53,6 +55,9 @@ pub struct Config {
     /// Files in the format of exports(5), or folders of `*.exports` files. With none of these and
     /// no `folders`, the server reads `/etc/exports` and `/etc/exports.d`.
     pub exports_files: Vec<PathBuf>,
+    /// The table of exportfs(8). The server writes its exports there, and follows what exportfs
+    /// changes.
+    pub etab: Option<PathBuf>,
     /// A folder that paths in exports files are relative to.
     pub root_folder: Option<PathBuf>,
     /// The addresses to listen on. Empty means all.
@@ -117,6 +122,7 @@ impl Config {
             allow: Vec::new(),
             options: Options::default(),
             exports_files: Vec::new(),
+            etab: None,
             root_folder: None,
             listen: Vec::new(),
             port: NFS_PORT,
@@ -140,6 +146,11 @@ impl Config {
     /// Whether the exports come from `/etc/exports` and `/etc/exports.d`.
     pub fn uses_system_exports(&self) -> bool {
         self.folders.is_empty() && self.exports_files.is_empty()
+    }
+
+    /// Whether `/etc/exports` is among the files that are read.
+    pub fn reads_system_exports(&self) -> bool {
+        self.uses_system_exports() || self.exports_files.contains(&sources::SYSTEM_EXPORTS.into())
     }
 
     /// The settings in effect, and what a move from the kernel server would lose.

@@ -27,6 +27,8 @@ pub struct Options {
     unenforceable: Option<(String, &'static str)>,
     /// Set if the entry, or one that may come before it, could not be read.
     pub(super) is_in_doubt: bool,
+    /// Set by a word that exportfs may not know.
+    pub(super) is_unknown_to_exportfs: bool,
     pub(crate) subtree_check: bool,
     pub(crate) exclusive: bool,
     pub(crate) delegates: bool,
@@ -72,6 +74,7 @@ impl Options {
             security: Security::default(),
             unenforceable: None,
             is_in_doubt: false,
+            is_unknown_to_exportfs: false,
             subtree_check: false,
             exclusive: false,
             delegates: true,
@@ -139,6 +142,7 @@ impl Options {
     }
 
     fn apply_flag(&mut self, word: &str, warnings: &mut Vec<String>) -> bool {
+        self.is_unknown_to_exportfs |= word.ends_with("exclusive") || word.ends_with("delegations");
         match word {
             "sync" | "async" => self.sync = word == "sync",
             "wdelay" | "no_wdelay" => self.wdelay = word == "wdelay",
@@ -167,6 +171,8 @@ impl Options {
         warnings: &mut Vec<String>,
     ) -> Result<bool, String> {
         let word = format!("{key}={value}");
+        // Debian 12's exportfs is older than TLS.
+        self.is_unknown_to_exportfs |= key == "xprtsec";
         let invalid = |expected: &str| format!("bad option {word:?}: expected {expected}");
         match key {
             "anonuid" => self.anonuid = id(value).ok_or_else(|| invalid("a user number"))?,

@@ -33,6 +33,11 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// Whether it is about a spelling that only wirefs reads. All such warnings have these words.
+    pub(super) fn stops_exportfs(&self) -> bool {
+        self.message.contains("exportfs would")
+    }
+
     /// Writes it to the log, at its own level.
     pub fn log(&self) {
         match self.severity {

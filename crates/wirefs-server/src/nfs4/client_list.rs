@@ -1,8 +1,7 @@
 //! The file that names the clients who may reclaim after a restart (RFC 8881 §8.4.2.1).
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -52,13 +51,8 @@ impl ClientList {
     }
 
     pub fn save(&self, clients: Vec<String>) -> io::Result<()> {
-        let draft = self.path().with_extension("new");
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(&Stored { version: VERSION, clients })?)?;
-        file.sync_all()?;
-        fs::rename(draft, self.path())?;
-        File::open(&self.folder)?.sync_all()
+        let stored = serde_json::to_vec_pretty(&Stored { version: VERSION, clients })?;
+        crate::durable::replace(&self.path(), &stored)
     }
 
     /// Lets nobody reclaim, which needs no free space.

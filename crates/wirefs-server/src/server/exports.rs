@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wirefs_sys::sync::SharedMutex;
 
+use super::etab::Etab;
 use super::mounts;
 use crate::access::Table;
-use crate::config::{Config, ExportList, Folder, Problem, Severity, escaped};
+use crate::config::{Config, ExportList, Folder, Problem, Severity, Sources, escaped};
 use crate::service::NfsService;
 
 /// What came of reading the exports again.
@@ -37,15 +38,19 @@ pub(crate) struct Exporter {
     service: Arc<NfsService>,
     /// The exports as last read. Holding this lock is the right to change the table.
     folders: SharedMutex<Vec<Folder>>,
+    /// Taken after `folders`.
+    etab: Option<SharedMutex<Etab>>,
 }
 
 impl Exporter {
     pub(super) fn start(
         service: Arc<NfsService>,
         folders: Vec<Folder>,
+        etab: Option<Etab>,
         problems: &mut Vec<Problem>,
     ) -> Self {
-        let exporter = Self { service, folders: SharedMutex::new(folders) };
+        let exporter =
+            Self { service, folders: SharedMutex::new(folders), etab: etab.map(SharedMutex::new) };
         exporter.install(&exporter.folders.lock(), |_| true, problems);
         exporter
     }
@@ -70,11 +75,18 @@ impl Exporter {
 
     pub(crate) fn reload(&self, config: &Config) -> Reloaded {
         let mut folders = self.folders.lock();
-        let list = ExportList::reload(config, &folders);
+        let sources = Sources::read(config);
+        let (shared, list) = (
+            self.etab.as_ref().map(|_| sources.clone()),
+            ExportList::of(sources, config, &folders),
+        );
         let (applied, mut problems) = (list.is_well_formed(), list.problems);
         if applied {
             *folders = list.folders;
             self.install(&folders, |_| true, &mut problems);
+            if let Some((etab, sources)) = self.etab.as_ref().zip(shared) {
+                etab.lock().reset(sources);
+            }
         }
         problems.iter().for_each(Problem::log);
         let exports = self.service.access.current().exports().len();
@@ -84,6 +96,24 @@ impl Exporter {
             tracing::error!("did not reload the exports: the old ones stay in force");
         }
         Reloaded { applied, exports, problems }
+    }
+
+    /// Call once this is known to be the host's NFS server.
+    pub(super) fn publish_etab(&self) {
+        self.etab.iter().for_each(|etab| etab.lock().publish());
+    }
+
+    pub(super) fn follow_etab(&self, config: &Config) {
+        let mut folders = self.folders.lock();
+        let Some(sources) = self.etab.as_ref().and_then(|it| it.lock().take_change(config)) else {
+            return;
+        };
+        let mut list = ExportList::of(sources, config, &folders);
+        *folders = list.folders;
+        self.install(&folders, |_| true, &mut list.problems);
+        list.problems.iter().for_each(Problem::log);
+        let exports = self.service.access.current().exports().len();
+        tracing::info!("exportfs changed the exports: {exports} in force");
     }
 
     /// Serves the folders that have become ready, and the disks that have been mounted on exported

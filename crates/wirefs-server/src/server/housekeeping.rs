@@ -1,4 +1,4 @@
-//! Expires leases, follows mounts and answers watchers, off the loops. It sleeps when idle.
+//! Expires leases, follows mounts and exportfs, and answers watchers, off the loops. It sleeps when idle.
 
 use std::fs::File;
 use std::io::{self, PipeReader};
@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::retry_on_intr;
 use tokio::sync::{Notify, oneshot};
 
@@ -49,10 +50,13 @@ impl Housekeeper {
         let metrics_address = metrics.as_ref().map(TcpListener::local_addr).transpose()?;
         let (stop, stopped) = oneshot::channel();
         let (followed, (pipe, stop_follower)) = (running.clone(), io::pipe()?);
+        let (changed, stopped_too) = (running.clone(), pipe.try_clone()?);
+        let etab_follower = runtime.spawn_blocking(move || follow_etab(&changed, &stopped_too));
         let follower = runtime.spawn_blocking(move || follow_mounts(&followed, &pipe));
         let thread = std::thread::Builder::new().name("wirefs-keeper".into()).spawn(move || {
             runtime.spawn(keep_leases(running.clone(), tick));
             runtime.spawn(report("follow mounts", async { follower.await? }));
+            runtime.spawn(report("follow exportfs", async { etab_follower.await? }));
             if let Some(listener) = metrics {
                 runtime.spawn(report("serve metrics", serve_metrics(listener, running.clone())));
             }
@@ -102,6 +106,20 @@ fn follow_mounts(running: &Running, stopped: &PipeReader) -> io::Result<()> {
         }
         retry_on_intr(|| poll(&mut events[..1], Some(&MOUNT_CHECK_GAP)))?;
         has_changed = retry_on_intr(|| poll(&mut events, Some(&RETRY_GAP)))? > 0;
+    }
+    Ok(())
+}
+
+/// exportfs renames a new table into place.
+fn follow_etab(running: &Running, stopped: &PipeReader) -> io::Result<()> {
+    let Some(folder) = running.config.etab.as_deref().and_then(Path::parent) else { return Ok(()) };
+    let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+    inotify::add_watch(&changes, Path::new(".").join(folder), WatchFlags::MOVED_TO)?;
+    let mut events = [PollFd::new(stopped, PollFlags::IN), PollFd::new(&changes, PollFlags::IN)];
+    while events[0].revents().is_empty() {
+        while rustix::io::read(&changes, &mut [0; 4096]).is_ok() {}
+        running.exporter.follow_etab(&running.config);
+        retry_on_intr(|| poll(&mut events, None))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Starts, reloads and stops a server.
 
+mod etab;
 mod exports;
 mod housekeeping;
 mod listen;
@@ -19,10 +20,12 @@ use wirefs_transport::server as transport;
 
 use crate::access::{Access, SystemResolver};
 use crate::cluster::{View, server_state};
-use crate::config::{Config, ExportList, Problem, Severity};
+use crate::config::{Config, ExportList, Problem, Severity, Sources};
 use crate::nfs4::{self, CLIENT_LIST_FILE, Nfs4, Role};
 use crate::service::{Member, NfsService};
+use crate::throttle::Throttle;
 use crate::watch::Watch;
+use etab::Etab;
 use exports::Exporter;
 pub use exports::Reloaded;
 use housekeeping::Housekeeper;
@@ -74,21 +77,14 @@ impl Drop for Server {
 impl Server {
     /// Returns once clients can connect. Sets the process's umask to 0.
     pub fn start(config: Config) -> Result<Self, StartError> {
-        let ExportList { folders, mut problems } = ExportList::load(&config);
-        StartError::from_problems(&problems, Severity::Fatal)?;
-        if folders.is_empty() {
-            StartError::from_problems(&problems, Severity::Error)?;
-            return Err(StartError::of(
-                "nothing is exported: name a folder, or add a line to the exports file",
-            ));
-        }
+        let (ExportList { folders, mut problems }, etab) = read_exports(&config)?;
         let addresses = listen::claim_addresses(&config)?;
         let metrics = config.metrics.map(listen::bind_metrics).transpose()?;
 
         let tick = Arc::new(Notify::new());
         let service = Arc::new(open_service(&config, &tick)?);
-        let is_waiting = folders.iter().any(|folder| folder.awaits_mounts());
-        let exporter = Exporter::start(service.clone(), folders, &mut problems);
+        let is_waiting = etab.is_some() || folders.iter().any(|folder| folder.awaits_mounts());
+        let exporter = Exporter::start(service.clone(), folders, etab, &mut problems);
         StartError::from_problems(&problems, Severity::Fatal)?;
         if service.access.current().exports().is_empty() && !is_waiting {
             StartError::from_problems(&problems, Severity::Error)?;
@@ -118,6 +114,7 @@ impl Server {
             service,
             config,
         };
+        running.exporter.publish_etab();
         let control = housekeeping::bind_control(&running.config.state)?;
         running.port = listen::accept_tcp(&loops, &addresses, running.config.port, "--port")?;
         let running = Arc::new(running);
@@ -192,6 +189,26 @@ impl Server {
     }
 }
 
+/// With an etab, a server may start empty and be given its exports by exportfs.
+fn read_exports(config: &Config) -> Result<(ExportList, Option<Etab>), StartError> {
+    let (etab, sources) = match (&config.etab, Sources::read(config)) {
+        (Some(path), sources) => {
+            let (etab, sources) = Etab::open(path, &config.state, sources);
+            (Some(etab), sources)
+        }
+        (None, sources) => (None, sources),
+    };
+    let list = ExportList::of(sources, config, &[]);
+    StartError::from_problems(&list.problems, Severity::Fatal)?;
+    if list.folders.is_empty() && etab.is_none() {
+        StartError::from_problems(&list.problems, Severity::Error)?;
+        return Err(StartError::of(
+            "nothing is exported: name a folder, or add a line to the exports file",
+        ));
+    }
+    Ok((list, etab))
+}
+
 fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, StartError> {
     let folder = config.cluster.as_ref().map(|cluster| server_state(&cluster.folder));
     let shared = folder.as_deref().map(|folder| SharedState { folder, files: &[CLIENT_LIST_FILE] });
@@ -215,5 +232,6 @@ fn open_service(config: &Config, tick: &Arc<Notify>) -> Result<NfsService, Start
     } else {
         (open(Role::Alone)?, None)
     };
-    Ok(NfsService::new(access, watch, store, config, nfs4, member))
+    let throttle = Throttle::open(store.state_folder()).map_err(StartError::of)?;
+    Ok(NfsService::new(access, watch, store, config, nfs4, member, throttle))
 }

@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use wirefs_sys::sync::SharedMutex;
 
 use super::activity::Sampler;
-use super::{Activity, ClientStatus, ClusterStatus, Status, answer_each, status};
+use super::{Activity, ClientStatus, ClusterStatus, Limit, Status, answer_each, status};
 use crate::cluster::Membership;
 use crate::config::escaped;
 use crate::server::{Reloaded, Running};
@@ -37,6 +37,7 @@ enum Request {
     Activity,
     Cluster,
     Drain,
+    Limit { limit: Limit },
 }
 
 /// A socket's path holds only 108 bytes, so it is reached through its open folder.
@@ -106,6 +107,13 @@ impl Shared {
                 Request::Evict { client } => json!(status::evict(&self.running, &client)),
                 Request::Cluster => json!(ClusterStatus::of(&self.membership()?.view)),
                 Request::Drain => json!(self.membership()?.drain(DRAIN_TIME_MAX)?),
+                Request::Limit { limit } => {
+                    let throttle = &self.running.service.throttle;
+                    throttle
+                        .set(limit)
+                        .map_err(|error| format!("cannot store the limit: {error}"))?;
+                    json!(throttle.limits())
+                }
                 Request::Activity => {
                     json!(sampler.get_or_insert_with(|| self.sampler()).lock().sample())
                 }
@@ -181,6 +189,11 @@ impl Control {
     /// Frees the opens and locks of the clients with this ID, address or host name, and lists them.
     pub fn evict(&mut self, client: &str) -> Result<Vec<ClientStatus>, ControlError> {
         self.ask(&Request::Evict { client: client.to_owned() })
+    }
+
+    /// Sets a limit, or lifts it if it has no rate, and lists all.
+    pub fn limit(&mut self, limit: Limit) -> Result<Vec<Limit>, ControlError> {
+        self.ask(&Request::Limit { limit })
     }
 
     /// What happened since the last sample. The first request starts the counting.

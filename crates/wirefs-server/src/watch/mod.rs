@@ -19,7 +19,9 @@ pub use control::{Control, ControlError};
 pub(crate) use http::serve_metrics;
 pub use members::{ClusterStatus, MemberStatus};
 pub(crate) use meter::{ExportSlot, Meter, Operation, Record, Watch};
-pub use status::{ClientStatus, Load, LockStatus, Status};
+pub use status::{ClientStatus, EntryStatus, Load, LockStatus, Status};
+
+pub use crate::throttle::{Limit, Limited};
 
 use std::sync::Arc;
 use std::time::Duration;

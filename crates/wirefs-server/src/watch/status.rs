@@ -8,10 +8,12 @@ use wirefs_transport::server::LoopCounters;
 
 use super::ClusterStatus;
 use super::file_names::FileNames;
+use crate::access::Exported;
 use crate::config::escaped;
 use crate::nfs4::ClientReport;
 use crate::server::Running;
 use crate::service::NfsService;
+use crate::throttle::Limit;
 
 /// A server's exports, clients and locks. All its text is safe to print.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,10 +26,23 @@ pub struct Status {
     pub port: u16,
     pub rdma_port: Option<u16>,
     pub exports: Vec<String>,
+    /// Whom each export admits, in order of precedence.
+    pub entries: Vec<EntryStatus>,
+    pub limits: Vec<Limit>,
     pub load: Load,
     /// NFSv4 clients, and the NFSv3 hosts that use locks.
     pub clients: Vec<ClientStatus>,
     pub cluster: Option<ClusterStatus>,
+}
+
+/// One client of one export, in the words of exports(5).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct EntryStatus {
+    pub export: String,
+    pub client: String,
+    pub options: String,
 }
 
 /// What a server holds at one moment.
@@ -120,6 +135,8 @@ impl Status {
             port: running.port,
             rdma_port: running.rdma_port,
             exports: table.exports().iter().map(|exported| escaped(&exported.path)).collect(),
+            entries: table.exports().iter().flat_map(entries_of).collect(),
+            limits: running.service.throttle.limits(),
             load: Load::of(running),
             clients: describe(running, all_clients(running)),
             cluster: running.membership.as_ref().map(|it| ClusterStatus::of(&it.view)),
@@ -129,6 +146,14 @@ impl Status {
 
 fn all_clients(running: &Running) -> Vec<ClientReport> {
     [running.service.nfs4.clients(), running.service.nlm.clients()].concat()
+}
+
+fn entries_of(exported: &Exported) -> impl Iterator<Item = EntryStatus> {
+    exported.served().map(|entry| EntryStatus {
+        export: escaped(&exported.path),
+        client: entry.client.to_string(),
+        options: entry.options.to_string(),
+    })
 }
 
 fn describe(running: &Running, clients: Vec<ClientReport>) -> Vec<ClientStatus> {

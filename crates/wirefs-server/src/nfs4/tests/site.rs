@@ -162,6 +162,7 @@ impl Site {
             protection: Default::default(),
             patience,
             may_suspend: true,
+            is_put_off: false,
             export: 0,
             waiting: Waiting {
                 files: self.nfs4.files(),
