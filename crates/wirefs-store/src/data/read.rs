@@ -8,7 +8,7 @@ use wirefs_sys::Patience;
 
 use super::io::{read_all, read_cached};
 use super::plan::{Asker, Plan, Started};
-use super::route::{self, Route};
+use super::route::{self, ReadRoute};
 use super::{cluster, direct};
 use crate::attributes::Attributes;
 use crate::context::Context;
@@ -58,7 +58,7 @@ pub(crate) fn start(
     }
     let mut route = route::choose(cx, &file, offset, buffer, asker);
     let mut count = 0;
-    if route == Route::Cache {
+    if route == ReadRoute::Cache {
         count = read_cached(view, offset, buffer).unwrap_or(0);
         if let Some(read) = conclude(cx, &file, offset, (count, wanted), asker)? {
             return Ok(Started::Done(read));
@@ -66,9 +66,11 @@ pub(crate) fn start(
         route = route::after_miss(cx, &file, &request, asker);
     }
     match route {
-        Route::Memory | Route::Cache => {}
-        Route::Disk if is_on_loop => return Ok(Started::Planned(Plan::read(file, None, request))),
-        Route::Direct => match direct::open(cx, view, Direction::Read)? {
+        ReadRoute::Memory | ReadRoute::Cache => {}
+        ReadRoute::Disk if is_on_loop => {
+            return Ok(Started::Planned(Plan::read(file, None, request)));
+        }
+        ReadRoute::Direct => match direct::open(cx, view, Direction::Read)? {
             Some(opened) if is_on_loop && asker.runs_plans => {
                 direct::note_read(&file, offset);
                 return Ok(Started::Planned(Plan::read(file, Some(opened), request)));
@@ -82,7 +84,7 @@ pub(crate) fn start(
                 count = plan.check(result.map_err(Into::into)).unwrap_or(0);
             }
         },
-        Route::Disk | Route::ReadAhead => {
+        ReadRoute::Disk | ReadRoute::ReadAhead => {
             cx.leave_loop_if(true)?;
             if view.file.volume.traits.shows_cache {
                 view.read_ahead(request, file.recent_size);

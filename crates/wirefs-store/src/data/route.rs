@@ -18,7 +18,7 @@ const MIN_PROBED_READ_BYTES: u64 = 32 << 10;
 const PROBES_AFTER_MISS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Route {
+pub(super) enum ReadRoute {
     /// The file lives in memory, so a plain read cannot wait.
     Memory,
     /// It is likely to be in the page cache: try with `RWF_NOWAIT`, and then ask [`after_miss`].
@@ -38,44 +38,44 @@ pub(super) fn choose(
     offset: u64,
     buffer: &[u8],
     asker: Asker,
-) -> Route {
+) -> ReadRoute {
     let (view, traits) = (&file.view, &file.view.file.volume.traits);
     let request = offset..offset + buffer.len() as u64;
     let within = offset..request.end.min(file.recent_size);
     let may_go_direct = || direct::suits_read(file, offset, buffer);
     match traits.medium {
-        Medium::Memory => return Route::Memory,
+        Medium::Memory => return ReadRoute::Memory,
         _ if traits.shows_cache => {}
         _ if traits.is_cluster && may_go_direct() && direct::is_deep(file, &request, asker) => {
-            return Route::Direct;
+            return ReadRoute::Direct;
         }
-        _ => return Route::ReadAhead,
+        _ => return ReadRoute::ReadAhead,
     }
     if view.covers_marker(&request) {
-        return Route::ReadAhead;
+        return ReadRoute::ReadAhead;
     }
     let is_large = within.end.saturating_sub(offset) >= MIN_PROBED_READ_BYTES;
     let has_missed = view.file.streams.get().is_some_and(|streams| {
         streams.probes_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     });
     if within.is_empty() || !(is_large || has_missed) {
-        return Route::Cache;
+        return ReadRoute::Cache;
     }
     // Trying a large read would ask the disk out of order, and a quick disk answers within the
     // call, which hides the stream.
     match residency(view, &within) {
-        Some(Residency::All) => Route::Cache,
+        Some(Residency::All) => ReadRoute::Cache,
         Some(Residency::None) if may_go_direct() => {
             view.file.streams().probes_left.store(PROBES_AFTER_MISS, Relaxed);
             directly_unless_a_stream_needs_read_ahead(file, &request, asker)
         }
-        Some(_) if is_large => Route::ReadAhead,
+        Some(_) if is_large => ReadRoute::ReadAhead,
         Some(_) => after_miss(cx, file, &request, asker),
         // Before Linux 6.5, only a file that cannot be cached is worth the guess.
         None if is_large && direct::outgrows_cache(file.recent_size) && may_go_direct() => {
             directly_unless_a_stream_needs_read_ahead(file, &request, asker)
         }
-        None => Route::Cache,
+        None => ReadRoute::Cache,
     }
 }
 
@@ -85,7 +85,7 @@ pub(super) fn after_miss(
     file: &Authorised,
     request: &Range<u64>,
     asker: Asker,
-) -> Route {
+) -> ReadRoute {
     let streams = file.view.file.streams();
     if direct::is_large(file.recent_size) {
         streams.probes_left.store(PROBES_AFTER_MISS, Relaxed);
@@ -94,9 +94,9 @@ pub(super) fn after_miss(
         && asker.runs_plans
         && request.end - request.start < MIN_PROBED_READ_BYTES;
     if is_for_loop && streams.reads.pattern.lock().observe(request.clone()).is_none() {
-        Route::Disk
+        ReadRoute::Disk
     } else {
-        Route::ReadAhead
+        ReadRoute::ReadAhead
     }
 }
 
@@ -105,15 +105,15 @@ fn directly_unless_a_stream_needs_read_ahead(
     file: &Authorised,
     request: &Range<u64>,
     asker: Asker,
-) -> Route {
+) -> ReadRoute {
     let open_file = &file.view.file;
     let mut pattern = open_file.streams().reads.pattern.lock();
-    let Some(index) = pattern.observe(request.clone()) else { return Route::Direct };
+    let Some(index) = pattern.observe(request.clone()) else { return ReadRoute::Direct };
     let may_seek = pattern.sequential_count() > 1 && !open_file.volume.traits.reads_directly;
     if may_seek || !direct::is_deep(file, request, asker) {
-        return Route::ReadAhead;
+        return ReadRoute::ReadAhead;
     }
     let stream = &mut pattern.streams[index];
     stream.pending = stream.span.end..stream.span.end;
-    Route::Direct
+    ReadRoute::Direct
 }

@@ -21,7 +21,7 @@ const QUEUES: usize = 4;
 const LARGEST_EVENT_BYTES: usize = 16 + 256;
 const BUFFER_BYTES: usize = 4096;
 
-struct Watched {
+struct WatchedFolder {
     inode: FileId,
     users: usize,
     /// Events that no call of ours has claimed.
@@ -29,13 +29,13 @@ struct Watched {
     changing: Arc<std::sync::Mutex<()>>,
 }
 
-struct Queue {
+struct EventQueue {
     inotify: OwnedFd,
-    watched: SharedMutex<FxHashMap<i32, Watched>>,
+    watched: SharedMutex<FxHashMap<i32, WatchedFolder>>,
 }
 
-impl Queue {
-    fn drain(&self) -> MutexGuard<'_, FxHashMap<i32, Watched>> {
+impl EventQueue {
+    fn drain(&self) -> MutexGuard<'_, FxHashMap<i32, WatchedFolder>> {
         let mut watched = self.watched.lock();
         let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
         let (mut reader, mut count) = (inotify::Reader::new(&self.inotify, &mut buffer), 0);
@@ -55,7 +55,7 @@ impl Queue {
 }
 
 #[derive(Default)]
-pub(crate) struct FolderWatches([OnceLock<Arc<Queue>>; QUEUES]);
+pub(crate) struct FolderWatches([OnceLock<Arc<EventQueue>>; QUEUES]);
 
 impl FolderWatches {
     /// `None` if the kernel has no watch to spare.
@@ -63,13 +63,13 @@ impl FolderWatches {
         let slot = &self.0[inode.inode as usize % QUEUES];
         if slot.get().is_none() {
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-            slot.get_or_init(|| Arc::new(Queue { inotify, watched: SharedMutex::default() }));
+            slot.get_or_init(|| Arc::new(EventQueue { inotify, watched: SharedMutex::default() }));
         }
         let queue = Arc::clone(slot.get()?);
         let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
         let number = inotify::add_watch(&queue.inotify, path_through_proc(folder), names).ok()?;
         let mut watched = queue.watched.lock();
-        let new = || Watched { inode, users: 0, events: 0, changing: Arc::default() };
+        let new = || WatchedFolder { inode, users: 0, events: 0, changing: Arc::default() };
         let entry = watched.entry(number).or_insert_with(new);
         entry.users += 1;
         let changing = Arc::clone(&entry.changing);
@@ -91,7 +91,7 @@ impl FolderWatches {
 }
 
 pub(crate) struct FolderWatch {
-    queue: Arc<Queue>,
+    queue: Arc<EventQueue>,
     number: i32,
     changing: Arc<std::sync::Mutex<()>>,
 }

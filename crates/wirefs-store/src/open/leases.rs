@@ -46,7 +46,7 @@ pub enum Disturbance {
 type Listener = Box<dyn Fn(FileId, Disturbance) + Send + Sync>;
 
 /// What the thread knows of a lease. It owns no descriptor, since closing one may wait for a disk.
-struct Watched {
+struct LeasedFile {
     file: FileId,
     kind: LeaseKind,
     handle: Handle,
@@ -60,9 +60,9 @@ struct Watched {
 #[derive(Default)]
 struct Index {
     /// A file is listed from before its watch is added until after that is removed.
-    by_file: FxHashMap<FileId, (Arc<Watched>, Weak<Lease>)>,
-    by_descriptor: FxHashMap<RawFd, Arc<Watched>>,
-    by_watch: FxHashMap<i32, Arc<Watched>>,
+    by_file: FxHashMap<FileId, (Arc<LeasedFile>, Weak<Lease>)>,
+    by_descriptor: FxHashMap<RawFd, Arc<LeasedFile>>,
+    by_watch: FxHashMap<i32, Arc<LeasedFile>>,
 }
 
 struct Watcher {
@@ -134,7 +134,7 @@ impl Leases {
     pub(crate) fn take(&self, candidate: Candidate, table: &Arc<OpenFiles>) -> Option<Arc<Lease>> {
         let Running { watcher, receiver, .. } = self.0.get()?;
         let Candidate { file, handle, kind, descriptor, is_remote, .. } = candidate;
-        let watched = Arc::new(Watched {
+        let watched = Arc::new(LeasedFile {
             file,
             kind,
             handle,
@@ -235,7 +235,7 @@ impl Watcher {
         self.report(changed, Disturbance::Changed)
     }
 
-    fn report(&self, leases: Vec<Arc<Watched>>, disturbance: Disturbance) -> bool {
+    fn report(&self, leases: Vec<Arc<LeasedFile>>, disturbance: Disturbance) -> bool {
         for watched in &leases {
             let mut known = watched.disturbance.lock();
             *known = (*known).max(Some(disturbance));
@@ -250,7 +250,7 @@ impl Watcher {
 pub struct Lease {
     watcher: Arc<Watcher>,
     table: Weak<OpenFiles>,
-    watched: Arc<Watched>,
+    watched: Arc<LeasedFile>,
     descriptor: Arc<Descriptor>,
     watch: OnceLock<i32>,
     is_remote: bool,
@@ -280,7 +280,7 @@ impl Lease {
     /// Whether closing our descriptor ends the lease. A program that waits to execute the file then
     /// finds it closed, and not busy.
     fn ends_by_closing(&self) -> bool {
-        let Watched { kind, handle, is_lent, .. } = &*self.watched;
+        let LeasedFile { kind, handle, is_lent, .. } = &*self.watched;
         *kind == LeaseKind::Write
             && !is_lent.load(SeqCst)
             && self.table.upgrade().is_some_and(|table| table.get(handle).is_none())
@@ -308,7 +308,7 @@ impl Drop for Lease {
 /// While this lives, changes to a file under a write lease are taken for its holder's.
 pub struct OwnChange {
     watcher: Arc<Watcher>,
-    watched: Arc<Watched>,
+    watched: Arc<LeasedFile>,
 }
 
 impl Drop for OwnChange {
