@@ -63,6 +63,21 @@ fn it_says_how_to_mount_and_when_it_is_ready_and_exits_0_on_sigterm() {
 }
 
 #[test]
+fn a_watchdog_is_fed() {
+    let site = Site::new();
+    let manager = UnixDatagram::bind(site.path("notify")).unwrap();
+    manager.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    let mut command = site.serve_command("a");
+    let _server =
+        site.start(command.env("NOTIFY_SOCKET", site.path("notify")).env("WATCHDOG_USEC", "30000"));
+    for expected in ["READY=1", "WATCHDOG=1", "WATCHDOG=1"] {
+        let mut message = [0; 32];
+        let length = manager.recv(&mut message).unwrap();
+        assert_eq!(&message[..length], expected.as_bytes());
+    }
+}
+
+#[test]
 fn a_refusal_names_the_flag_that_would_allow_it() {
     let site = Site::new();
     let server = site.serve("a --allow 127.0.0.2 -o secure");

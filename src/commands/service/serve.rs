@@ -246,6 +246,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         tracing::info!("RDMA is off; `rdma = y` under [nfsd] in {SYSTEM_NFS_CONF} turns it on");
     }
     systemd::notify("READY=1");
+    tokio::spawn(systemd::feed_watchdog());
     loop {
         tokio::select! {
             _ = hangup.recv() => server.reload_in_background(),
