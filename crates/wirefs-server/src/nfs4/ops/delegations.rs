@@ -5,7 +5,7 @@ use wirefs_proto::nfs4::{Ace, Claim, Delegation, OpenArgs, Stateid, WhyNoDelegat
 use wirefs_store::{Handle, LeaseKind};
 
 use super::stateids::state_on_file;
-use crate::file_state::DelegationKind;
+use crate::file_state::{DelegationKind, Urgency};
 use crate::nfs4::compound::Compound;
 use crate::nfs4::limits::LEAST_STRIPED_BYTES;
 use crate::nfs4::state::account::Offer;
@@ -86,13 +86,13 @@ pub(super) fn prepare(
         DelegationKind::Read => LeaseKind::Read,
         DelegationKind::Write => LeaseKind::Write,
     };
-    // It would only be recalled again, to make way for a layout.
-    let may_be_striped = nfs4.cluster().is_some() && !created && !offer.is_reclaim;
-    if may_be_striped
-        && kind == LeaseKind::Write
-        && files.attributes(&file.handle)?.size >= LEAST_STRIPED_BYTES
-    {
-        return Ok(None);
+    if kind == LeaseKind::Write && !offer.is_reclaim {
+        let found = files.attributes(&file.handle)?;
+        // It would only be recalled again, to make way for a layout.
+        let is_striped = nfs4.cluster().is_some() && found.size >= LEAST_STRIPED_BYTES;
+        if is_striped || is_program(found.mode) {
+            return Ok(None);
+        }
     }
     offer.resources.lease = files.lease(&file.handle, kind, name)?;
     // A reclaimed one is recalled at once, and must be granted for the locks kept under it.
@@ -107,6 +107,21 @@ pub(super) fn prepare(
         offer.has_times &= created || [0, attributes.uid].contains(&files.identity.uid());
     }
     Ok(Some(offer))
+}
+
+/// The kernel wakes a local `execve` that waits for our lease before it counts our descriptor as
+/// closed (`__fput`), so a program under a write delegation can fail with ETXTBSY.
+fn is_program(mode: u32) -> bool {
+    mode & 0o111 != 0
+}
+
+/// Call when the holder of a write delegation has set its file's mode.
+pub(super) fn recall_if_program(c: &mut Compound<'_, '_>, file: Handle, mode: u32) -> Result {
+    if is_program(mode) {
+        let id = c.identify(file)?.id;
+        c.nfs4.files().with(id, c.now(), |state| state.recall_where(Urgency::Routine, |_| true));
+    }
+    Ok(())
 }
 
 /// What the OPEN's result says of `granted`, of which `offer` has the terms.

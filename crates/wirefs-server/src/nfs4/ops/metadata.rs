@@ -7,6 +7,7 @@ use wirefs_store::{Access, Acls, Handle, Kind};
 use wirefs_transport::server::Placement;
 
 use super::conflicts::{ask_holder, before_altering};
+use super::delegations::recall_if_program;
 use super::stateids::{file_for, state_on_file};
 use crate::access_bits::{self, when};
 use crate::nfs4::attributes::{self, Facts};
@@ -67,8 +68,11 @@ pub(super) fn setattr(c: &mut Compound<'_, '_>, args: &SetattrArgs<'_>) -> Resul
     if new.size.is_some() {
         file_for(c, share::WRITE, args.stateid)?;
     }
-    let _own = before_altering(c, &file)?;
+    let own = before_altering(c, &file)?;
     c.caller.on(&file)?.set_attributes(&file, &new, None)?;
+    if let Some(mode) = new.mode.filter(|_| own.is_some()) {
+        recall_if_program(c, file, mode)?;
+    }
     set_acls(c, &file, acls)?;
     c.put(&args.attributes.mask);
     Ok(())

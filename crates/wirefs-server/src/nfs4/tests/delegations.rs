@@ -36,6 +36,20 @@ fn readers_share_a_file_until_a_writer_comes() {
 }
 
 #[test]
+fn a_program_is_not_kept_under_a_write_delegation() {
+    let site = Site::new();
+    let host = site.mount_callable(1);
+    let held = host.delegation("f", share::BOTH).unwrap();
+    let attributes = Fattr { mask: Bitmap::of(&[attr::MODE]), values: &[0, 0, 1, 0xed] };
+    let chmod = Operation::Setattr(SetattrArgs { stateid: Stateid::ANONYMOUS, attributes });
+    assert_eq!(host.on(&held.handle, chmod).status(), Status::Ok);
+    assert_eq!(host.await_recall(), held.stateid);
+
+    fs::File::options().write(true).create_new(true).mode(0o755).open(site.path("data/g")).unwrap();
+    assert_eq!(host.delegation("g", share::BOTH), None);
+}
+
+#[test]
 fn whatever_changes_a_file_waits_for_its_delegation() {
     let mode = Fattr { mask: Bitmap::of(&[attr::MODE]), values: &[0, 0, 1, 0x80] };
     let stateid = Stateid::ANONYMOUS;
