@@ -97,9 +97,9 @@ start_kernel_server() {
   mkdir -p /run/lab/root$EXPORT
   mount --bind $EXPORT /run/lab/root$EXPORT
   local options=${KERNEL_SECURITY:+$KERNEL_SECURITY,}rw,insecure,no_root_squash,no_subtree_check,no_wdelay
-  exportfs -o $options,fsid=0 '*:/run/lab/root'
-  exportfs -o $options,fsid=1 "*:/run/lab/root$EXPORT"
-  exportfs -o $options,fsid=1 "*:$EXPORT"
+  exportfs -o "$options",fsid=0 '*:/run/lab/root'
+  exportfs -o "$options",fsid=1 "*:/run/lab/root$EXPORT"
+  exportfs -o "$options",fsid=1 "*:$EXPORT"
   rpc.mountd --foreground --port 20048 &>>$SERVER_LOG &
   KERNEL_DAEMONS+=($!)
   echo $((1 << 20)) >/proc/fs/nfsd/max_block_size

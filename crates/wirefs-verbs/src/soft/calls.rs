@@ -120,11 +120,8 @@ pub(super) fn new_context(profile: Profile) -> usize {
         let mut fabric = fabric();
         fabric.shared_receives.entry(queue.addr()).or_default().extend(receives(first));
         let blocked = fabric.pairs.iter().filter(|(_, pair)| !pair.blocked.is_empty());
-        blocked
-            .map(|(id, _)| *id)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| fabric.advance(id));
+        let blocked: Vec<_> = blocked.map(|(id, _)| *id).collect();
+        blocked.into_iter().for_each(|id| fabric.advance(id));
         0
     }));
     context.post_send = Some(c!(|pair: *mut ibv_qp,
