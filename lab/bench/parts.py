@@ -156,18 +156,19 @@ def disk(rig: Rig) -> list[Table]:
     table = Table("disk: operations per second, in one pass or at random for a time", ratios)
     path = rig.data_file()
     loads = [Load("read", MIB, 32), Load("write", MIB, 32), Load("randread", 4096, 64)]
-    with rig.wirefs_server() as server:
-        local = ["fio", "--name=disk", f"--filename={path}", "--ioengine=libaio"]
-        commands = {
-            "fio direct": [*local, "--direct=1"],
-            "fio buffered": local,
-            "wirefs": [str(rig.wirefs), "bench", server.url(path)],
-        }
-        for load in [load for load in loads if rig.wants(load)] * rig.rounds:
+    local = ["fio", "--name=disk", f"--filename={path}", "--ioengine=libaio"]
+    for load in [load for load in loads if rig.wants(load)] * rig.rounds:
+        options = [*load.fio_options(), "--end_fsync=1", "--output-format=json"]
+        options += rig.timed() if load.pattern == "randread" else []
+        # A new server each time, since one that has seen a block before reads it into the cache.
+        with rig.wirefs_server() as server:
+            commands = {
+                "fio direct": [*local, "--direct=1"],
+                "fio buffered": local,
+                "wirefs": [str(rig.wirefs), "bench", server.url(path)],
+            }
             for name, command in commands.items():
                 evict(path)
-                options = [*load.fio_options(), "--end_fsync=1", "--output-format=json"]
-                options += rig.timed() if load.pattern == "randread" else []
                 table.add(str(load), name, operations_per_second(output_of([*command, *options])))
     return [table]
 
