@@ -112,7 +112,7 @@ fn a_resent_write_does_not_bury_a_later_one() {
 
 #[test]
 fn the_server_outlives_the_reader_of_its_log_and_stops_cleanly_on_any_signal() {
-    for signal in [Signal::QUIT, Signal::USR1, Signal::XCPU] {
+    for signal in [Signal::ALARM, Signal::USR1, Signal::XCPU] {
         let site = Site::new();
         let mut command = site.serve_command("a --allow 127.0.0.1 -o insecure");
         let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
