@@ -31,8 +31,8 @@ fn attributes_are_laid_out_as_the_rfc_says() {
 
 #[test]
 fn unknown_attributes_and_stray_bytes_are_errors() {
-    let acl = Fattr { mask: Bitmap::of(&[12]), values: &[0; 4] };
-    assert_eq!(acl.parse(), Err(xdr::Error::BadValue));
+    let archive = Fattr { mask: Bitmap::of(&[14]), values: &[0; 4] };
+    assert_eq!(archive.parse(), Err(xdr::Error::BadValue));
     let long_mode = Fattr { mask: Bitmap::of(&[attr::MODE]), values: &[0; 8] };
     assert_eq!(long_mode.parse(), Err(xdr::Error::TooLong));
     let far_bit = from_words(&[6, 1, 0, 0, 0, 0, 8]);
