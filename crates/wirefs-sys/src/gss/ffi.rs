@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use libloading::Library;
 
@@ -91,4 +93,35 @@ functions! {
     fn gss_release_buffer(&mut Out);
 }
 
-pub static API: LazyLock<Option<Api>> = LazyLock::new(|| load().ok());
+static API: LazyLock<Option<Api>> = LazyLock::new(|| {
+    let api = load().ok()?;
+    // SAFETY: the handler touches only atomics. It runs ahead of the library's finaliser.
+    unsafe { libc::atexit(close) };
+    Some(api)
+});
+
+/// The library aborts if a thread calls it while the process exits, so by then it is closed.
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+static CALLERS: AtomicUsize = AtomicUsize::new(0);
+/// How long an exit waits for calls in progress.
+const CLOSING_LIMIT: Duration = Duration::from_secs(1);
+
+extern "C" fn close() {
+    IS_CLOSED.store(true, SeqCst);
+    let began = Instant::now();
+    while CALLERS.load(SeqCst) > 0 && began.elapsed() < CLOSING_LIMIT {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+pub fn is_loaded() -> bool {
+    API.is_some()
+}
+
+/// `None` if the library is absent or closed.
+pub fn with_api<R>(act: impl FnOnce(&'static Api) -> R) -> Option<R> {
+    CALLERS.fetch_add(1, SeqCst);
+    let result = API.as_ref().filter(|_| !IS_CLOSED.load(SeqCst)).map(act);
+    CALLERS.fetch_sub(1, SeqCst);
+    result
+}

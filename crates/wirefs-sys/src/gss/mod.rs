@@ -6,12 +6,12 @@ use std::ops::Deref;
 use std::time::Duration;
 use std::{fmt, ptr, slice};
 
-use ffi::{API, Api, Bytes, Object};
+use ffi::{Api, Bytes, Object, with_api};
 
 pub const NO_LIBRARY: &str = "Kerberos needs libgssapi_krb5.so.2 (libgssapi-krb5-2, or krb5-libs)";
 
 pub fn is_available() -> bool {
-    API.is_some()
+    ffi::is_loaded()
 }
 
 #[derive(Clone, Debug)]
@@ -39,13 +39,14 @@ impl std::error::Error for Error {}
 pub type Result<T> = std::result::Result<T, Error>;
 
 fn api() -> Result<&'static Api> {
-    API.as_ref().ok_or_else(|| Error::new(NO_LIBRARY))
+    with_api(|api| api).ok_or_else(|| Error::new(NO_LIBRARY))
 }
 
 /// Makes one call of the library, and says whether it wants a further step.
 fn call(function: impl FnOnce(&'static Api, &mut u32) -> u32) -> Result<bool> {
-    let (api, mut minor_status) = (api()?, 0);
-    let major_status = function(api, &mut minor_status);
+    let mut minor_status = 0;
+    let major_status =
+        with_api(|api| function(api, &mut minor_status)).ok_or_else(|| Error::new(NO_LIBRARY))?;
     if major_status & ffi::ERROR_BITS == 0 {
         return Ok(major_status & ffi::CONTINUE_NEEDED != 0);
     }
@@ -55,7 +56,9 @@ fn call(function: impl FnOnce(&'static Api, &mut u32) -> u32) -> Result<bool> {
     };
     let mut text = Output::new();
     // SAFETY: every argument is a reference to a whole value.
-    unsafe { (api.gss_display_status)(&mut 0, status, kind, &ffi::KERBEROS, &mut 0, &mut text.0) };
+    with_api(|api| unsafe {
+        (api.gss_display_status)(&mut 0, status, kind, &ffi::KERBEROS, &mut 0, &mut text.0)
+    });
     Err(Error { major_status, minor_status, message: text.text() })
 }
 
@@ -88,7 +91,7 @@ impl Deref for Output {
 impl Drop for Output {
     fn drop(&mut self) {
         // SAFETY: the bytes are the library's, or there are none.
-        API.as_ref().map(|api| unsafe { (api.gss_release_buffer)(&mut 0, &mut self.0) });
+        with_api(|api| unsafe { (api.gss_release_buffer)(&mut 0, &mut self.0) });
     }
 }
 
@@ -113,7 +116,7 @@ impl Owned {
 impl Drop for Owned {
     fn drop(&mut self) {
         // SAFETY: the object is null, or of the kind that the function releases.
-        unsafe { (self.1)(&mut 0, &mut self.0) };
+        with_api(|_| unsafe { (self.1)(&mut 0, &mut self.0) });
     }
 }
 
@@ -251,9 +254,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if let Some(api) = API.as_ref().filter(|_| !self.0.is_null()) {
+        if !self.0.is_null() {
             // SAFETY: the context is alive, and is deleted once.
-            unsafe { (api.gss_delete_sec_context)(&mut 0, &mut self.0, None) };
+            with_api(|api| unsafe { (api.gss_delete_sec_context)(&mut 0, &mut self.0, None) });
         }
     }
 }
