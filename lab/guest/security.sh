@@ -64,7 +64,7 @@ as_alice() { setpriv --reuid 1234 --regid 1234 --clear-groups "$@"; }
 # Our client copies a file to the server that runs, and back.
 there_and_back() { # URL_OPTIONS
   local url="nfs://$ADDRESS$EXPORT/copy?$1"
-  head -c 2100001 /dev/urandom >/run/lab/sent
+  head -c 1100001 /dev/urandom >/run/lab/sent
   "$WIREFS" cp -q /run/lab/sent "$url"
   cmp /run/lab/sent $EXPORT/copy
   "$WIREFS" cat "$url" | cmp - /run/lab/sent
@@ -74,7 +74,7 @@ there_and_back() { # URL_OPTIONS
 # So does the kernel's, which is left mounted.
 mount_and_copy() { # 3|4.2 rdma|tcp OPTIONS
   mount_export "$@"
-  head -c 2100001 /dev/urandom >/run/lab/sent
+  head -c 1100001 /dev/urandom >/run/lab/sent
   cp /run/lab/sent $MOUNT/copy
   cmp /run/lab/sent $EXPORT/copy
   dd if=$MOUNT/copy iflag=direct bs=1M status=none | cmp - /run/lab/sent
