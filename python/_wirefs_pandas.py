@@ -13,7 +13,8 @@ class _Watcher:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
         if name.startswith("pandas."):
-            getattr(sys.modules.get("pandas.io.common"), "_VALID_URLS", set()).discard("nfs")
+            schemes: set[str] = getattr(sys.modules.get("pandas.io.common"), "_VALID_URLS", set())
+            schemes.discard("nfs")
 
 
 sys.meta_path.insert(0, _Watcher())
