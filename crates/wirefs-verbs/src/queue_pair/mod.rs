@@ -346,9 +346,12 @@ impl QueuePair {
     }
 
     fn stage(&mut self, work: Work, wants_signal: bool) {
+        // Soft-iWARP lends TCP the pages of unsignalled work from 4 KiB on, and TCP may still hold
+        // them when later work completes (`use_sendpage` in siw_qp_tx.c). Signalled work is copied.
+        let may_outlast = work.local.length >= 4096 && self.domain.device().limits().is_iwarp;
         if work.opcode == ffi::IBV_WR_RDMA_READ {
             self.queue.push_read(work, wants_signal);
-        } else if self.queue.push(work, wants_signal) {
+        } else if self.queue.push(work, wants_signal || may_outlast) {
             self.unsignalled_sends = 0;
         }
     }
