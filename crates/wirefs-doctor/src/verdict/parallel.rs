@@ -118,7 +118,12 @@ pub fn rdma_unused(report: &Report) -> Option<Finding> {
             rate(*rdma)
         )
     });
-    let gain = speeds.iter().map(|(_, tcp, rdma)| rdma / tcp).sum::<f64>() / speeds.len() as f64;
+    // The geometric mean, in which a halving cancels a doubling.
+    let gain = speeds
+        .iter()
+        .map(|(_, tcp, rdma)| rdma / tcp)
+        .product::<f64>()
+        .powf(1.0 / speeds.len() as f64);
     let (severity, title) = match gain {
         DISTINCT.. => (Severity::Advice, "The mount uses TCP, and RDMA is faster."),
         _ => (Severity::Note, "The mount uses TCP. RDMA works too, but is no faster here."),
