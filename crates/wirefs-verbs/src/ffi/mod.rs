@@ -1,6 +1,7 @@
 //! The two libraries, and the C types that cross into them.
 
 mod chain;
+mod forked;
 #[cfg(test)]
 mod layout;
 mod types;
@@ -25,10 +26,11 @@ macro_rules! functions {
             $($(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
         }
 
-        fn load() -> std::result::Result<Api, libloading::Error> {
+        /// `path` says where to find a library, given its name.
+        fn load<'a>(path: impl Fn(&'a str) -> &'a str) -> std::result::Result<Api, libloading::Error> {
             $(
                 // SAFETY: the initialisers of rdma-core's libraries ask nothing of their caller.
-                let library = Box::leak(Box::new(unsafe { Library::new($file) }?));
+                let library = Box::leak(Box::new(unsafe { Library::new(path($file)) }?));
                 // SAFETY: the type is that of the header, and the library is never unloaded.
                 $(let $name = *unsafe { library.get(stringify!($name).as_bytes()) }?;)*
             )*
@@ -93,9 +95,33 @@ pub fn api() -> Result<&'static Api> {
     if let Some(api) = crate::soft::installed_api() {
         return Ok(api);
     }
-    static API: OnceLock<std::result::Result<Api, String>> = OnceLock::new();
-    let loaded = API.get_or_init(|| load().map_err(|error| error.to_string()));
-    loaded.as_ref().map_err(|reason| Error::NoLibrary(reason.clone()))
+    static FIRST: OnceLock<Loaded> = OnceLock::new();
+    let mut loaded =
+        FIRST.get_or_init(|| Loaded::new(load(|name| name).map_err(|it| it.to_string())));
+    while let (Ok(inherited), false) = (&loaded.api, loaded.process == std::process::id()) {
+        loaded = loaded.in_child.get_or_init(|| Box::new(Loaded::new(load_again(inherited))));
+    }
+    loaded.api.as_ref().map_err(|reason| Error::NoLibrary(reason.clone()))
+}
+
+/// The libraries as one process has them.
+struct Loaded {
+    process: u32,
+    api: std::result::Result<Api, String>,
+    in_child: OnceLock<Box<Loaded>>,
+}
+
+impl Loaded {
+    fn new(api: std::result::Result<Api, String>) -> Self {
+        Self { process: std::process::id(), api, in_child: OnceLock::new() }
+    }
+}
+
+fn load_again(inherited: &Api) -> std::result::Result<Api, String> {
+    let copy = forked::copy_library(inherited.rdma_get_devices as *const c_void);
+    let copy = copy.map_err(|error| format!("cannot copy librdmacm after a fork: {error}"))?;
+    load(|name| if name.starts_with("librdmacm") { &copy } else { name })
+        .map_err(|it| it.to_string())
 }
 
 /// A C object that its library allows any thread to use.
