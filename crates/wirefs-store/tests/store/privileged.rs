@@ -105,6 +105,9 @@ fn acls_hold_and_are_inherited_in_place_of_the_umask() {
 fn a_loop_that_keeps_its_credentials_decides_rights_and_leaves_changes_to_workers() {
     let (served, identity) = (in_memory(), Identity::new(1000, 1000, &[]));
     let (root, file, worker) = (served.root(), served.put("file", b"data"), served.user(&identity));
+    served.worker().set_attributes(&file, &mode(0o644), None).unwrap();
+    // The loop inherits this thread's credentials, so they are put back as a new store leaves them.
+    drop(in_memory());
     let (cache, mode_now) =
         (served.store.cache(), || served.worker().attributes(&file).unwrap().mode);
     let user = Context { cache: &cache, patience: Patience::Inline, ..worker };
@@ -141,7 +144,6 @@ fn a_loop_that_keeps_its_credentials_decides_rights_and_leaves_changes_to_worker
     served.worker().set_attributes(&file, &mode(0o6777), None).unwrap();
     contents(worker, &file).unwrap();
     write(worker, &file, b"").unwrap();
-    // The loop inherits this thread's credentials, so they are put back as a new store leaves them.
     drop(in_memory());
     on_loop(&|| {
         assert_eq!(contents(user, &file).unwrap(), b"data");
