@@ -34,7 +34,8 @@ start_member() { # MEMBER ARGUMENT_OF_SERVE...
 # All at $ADDRESS. The first has the usual ports.
 start_member_on_ports() { # MEMBER FOLDER [ARGUMENT_OF_SERVE]...
   start_member "$1" "${@:2}" --listen "$ADDRESS" --allow "$ADDRESS" \
-    --port $((2039 + 10 * $1)) --rdma-port $((20039 + 10 * $1))
+    --port $((2039 + 10 * $1)) --rdma-port $((20039 + 10 * $1)) \
+    --data-port $((2040 + 10 * $1)) --data-rdma-port $((20040 + 10 * $1))
 }
 
 stop_member() { # MEMBER

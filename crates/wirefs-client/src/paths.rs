@@ -14,6 +14,7 @@ use crate::{Error, FileKind, Metadata, Result};
 
 /// As many symbolic links as Linux follows in one path.
 pub(crate) const MAX_LINKS: usize = 40;
+const MAX_V3_NAME_BYTES: usize = 255;
 
 /// The paths of the server that a URL named. They may lead to other servers.
 #[derive(Clone)]
@@ -59,8 +60,19 @@ impl Object {
         Ok(Found { metadata: self.protocol().metadata(&self.handle).await?, object: self })
     }
 
+    /// Over NFSv3, the kernel's server takes a call with a longer name for garbage.
+    fn check_length(&self, name: &[u8]) -> Result<()> {
+        match self.protocol() {
+            Protocol::V3(_) if name.len() > MAX_V3_NAME_BYTES => {
+                Err(Error::from_status(Status::NameTooLong))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// One name in this folder. A referral is followed.
     pub async fn lookup(&self, name: &[u8]) -> Result<Found> {
+        self.check_length(name)?;
         let place = Place { dir: &self.handle, name };
         match (self.protocol().lookup(place).await, self.protocol()) {
             (Err(error), Protocol::V4(nfs)) if error.status() == Some(Status::Moved) => {
@@ -162,7 +174,9 @@ impl Namespace {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(Error::invalid("the path does not end in a name"));
         };
-        Ok(Located { dir: self.find_dir(dir, parent).await?, name: name.as_bytes().to_vec() })
+        let dir = self.find_dir(dir, parent).await?;
+        dir.check_length(name.as_bytes())?;
+        Ok(Located { dir, name: name.as_bytes().to_vec() })
     }
 
     /// Where the symbolic link `link`, which is at `at`, points.
