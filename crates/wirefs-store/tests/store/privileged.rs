@@ -65,6 +65,23 @@ fn modes_hold_for_each_caller_on_one_cached_file() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_lock_takes_the_right_to_read_or_write_unless_the_export_waives_that() {
+    let (mut served, stranger) = (in_memory(), Identity::new(1000, 1000, &[]));
+    let file = served.put("file", b"");
+    for (mode, checks_lockers, verdict) in [
+        ("604", true, Ok(())),
+        ("602", true, Ok(())),
+        ("600", true, failure(Errno::ACCESS)),
+        ("600", false, Ok(())),
+    ] {
+        run("chmod", &[mode], &served.path("file"));
+        served.options.checks_lockers = checks_lockers;
+        assert_eq!(served.user(&stranger).check_lock(&file, LockKind::Exclusive), verdict);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_users_write_clears_set_id_bits_and_roots_does_not() {
     for served in everywhere() {
         let (file, identity) = (served.put("file", b"data"), Identity::new(1000, 1000, &[]));

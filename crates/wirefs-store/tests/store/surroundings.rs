@@ -32,7 +32,12 @@ fn the_search_for_a_removed_file_never_costs_a_new_one_its_handle() {
             scope.spawn(move || {
                 let patience = Patience::MayWait;
                 let asker = Context { cache: &cache, export, identity, options, patience };
-                gone.iter().for_each(|file| assert_eq!(asker.attributes(file), Err(Error::Stale)));
+                // ext4 says this while the inode's number is being reused, and clients ask again.
+                let is_final = |answer: &_| *answer != Err(Error::Os(Errno::NOMEM));
+                for file in &gone {
+                    let answer = std::iter::repeat_with(|| asker.attributes(file)).find(is_final);
+                    assert_eq!(answer, Some(Err(Error::Stale)));
+                }
             });
             (0..50).map(|it| served.put(&format!("new/{it}"), b"new")).collect()
         });

@@ -36,6 +36,29 @@ fn readers_share_a_file_until_a_writer_comes() {
 }
 
 #[test]
+fn a_file_that_was_fought_over_is_not_delegated_for_30_seconds() {
+    let site = site_with_file();
+    let (reader, writer) = (site.mount_callable(1), site.mount(2));
+    let held = reader.delegation("f", share::READ).unwrap();
+    let root = writer.find("").unwrap();
+    assert!(site.suspends(&mut writer.prepare(&opening(&root, share::WRITE), b"", false)));
+    reader.give_back(&held);
+    site.pass(29 * SECOND);
+    assert_eq!(reader.delegation("f", share::READ), None);
+    site.pass(2 * SECOND);
+    assert!(reader.delegation("f", share::READ).is_some());
+}
+
+#[test]
+fn a_holder_that_does_not_answer_delays_attributes_for_a_second() {
+    let site = site_with_file();
+    let (deaf, other) = (site.mount_callable(1), site.mount(2));
+    let (held, asked) = (deaf.delegation("f", share::BOTH).unwrap(), site.now.get());
+    let answer = other.on(&held.handle, Operation::Getattr(Bitmap::of(&[attr::SIZE])));
+    assert_eq!((answer.get::<Attributes>().size, site.now.get() - asked), (Some(3), SECOND));
+}
+
+#[test]
 fn a_program_is_not_kept_under_a_write_delegation() {
     let site = Site::new();
     let host = site.mount_callable(1);

@@ -129,6 +129,9 @@ fn a_copy_needs_both_opens_and_runs_to_the_end() {
     assert_eq!(copy(target.stateid), Err(Status::BadStateid));
     assert_eq!(copy(source.stateid).map(|it| (it.count, it.synchronous)), Ok((6, true)));
     assert_eq!(fs::read(site.path("data/target")).unwrap(), b"456789");
+
+    host.write(&source, 65 << 20, b"end");
+    assert_eq!(copy(source.stateid).map(|it| it.count), Ok(64 << 20));
 }
 
 #[test]

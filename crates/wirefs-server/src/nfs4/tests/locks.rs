@@ -121,6 +121,15 @@ fn locks_conflict_with_local_ones_both_ways() {
     assert!(is_free(10));
 }
 
+#[test]
+fn locks_do_not_conflict_with_flock() {
+    let site = Site::new();
+    let host = site.mount(1);
+    let (file, local) = (host.file("f"), std::fs::File::open(site.path("data/f")).unwrap());
+    rustix::fs::flock(&local, rustix::fs::FlockOperation::NonBlockingLockExclusive).unwrap();
+    assert_eq!(host.lock(&file, Write, 0, u64::MAX).status(), Status::Ok);
+}
+
 fn await_notice(host: &Host<'_>, file: &Opened) {
     host.answer_callback(|callback| {
         let CallbackOperation::NotifyLock { handle, owner } = callback else {

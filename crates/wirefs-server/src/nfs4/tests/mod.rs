@@ -2,6 +2,7 @@
 
 mod delegations;
 mod files;
+mod limits;
 mod locks;
 mod namespace;
 mod recovery;

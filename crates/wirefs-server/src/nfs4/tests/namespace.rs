@@ -82,6 +82,22 @@ fn a_nested_export_has_its_own_options() {
 }
 
 #[test]
+fn no_name_is_moved_or_linked_across_the_border_of_a_nested_export() {
+    let site = Site::with(FOLDERS, &EXPORTS.replace("(ro,", "(rw,"));
+    let host = site.mount(1);
+    create_in(&host, "srv/a").unwrap();
+    let inner = host.find("srv/a/inner/deep").unwrap();
+    for (from, change) in [
+        ("srv/a", Operation::Rename(RenameArgs { from: b"new", to: b"moved" })),
+        ("srv/a/new", Operation::Link(b"linked")),
+    ] {
+        let from = host.find(from).unwrap();
+        let call = [Operation::PutFh(&from), Operation::SaveFh, Operation::PutFh(&inner), change];
+        assert_eq!(host.call(&call).status(), Status::Xdev);
+    }
+}
+
+#[test]
 fn going_up_retraces_the_way_down() {
     let site = Site::with(FOLDERS, EXPORTS);
     for host in [site.mount(1), site.mount(2)] {

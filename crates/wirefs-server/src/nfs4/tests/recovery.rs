@@ -44,6 +44,16 @@ fn a_silent_client_keeps_what_nobody_wants() {
 }
 
 #[test]
+fn a_silent_client_is_given_up_after_a_day() {
+    let site = Site::new();
+    site.mount(1).file("f");
+    site.pass(24 * 3600 * SECOND - SECOND);
+    assert_eq!(site.nfs4.counts().opens, 1);
+    site.pass(LEASE + SECOND);
+    assert_eq!(site.nfs4.counts(), Default::default());
+}
+
+#[test]
 fn a_silent_client_loses_its_share_reservation_to_one_who_wants_the_file() {
     let site = Site::new();
     let silent = site.mount(1);
