@@ -6,8 +6,9 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 const SOON: Duration = Duration::from_millis(500);
-/// Long enough to gather the files that a busy client closes.
 const AT_ONCE: Duration = Duration::from_millis(10);
+/// While the alarm keeps being set, it goes off only this often, and so for many files together.
+const GATHERING: Duration = Duration::from_millis(100);
 
 const SET_SOON: u8 = 1;
 const SET_AT_ONCE: u8 = 2;
@@ -16,6 +17,13 @@ const SET_AT_ONCE: u8 = 2;
 pub(crate) struct Alarm {
     set: AtomicU8,
     sleeper: OnceLock<Thread>,
+}
+
+/// What the sleeper keeps from one sleep to the next.
+#[derive(Default)]
+pub(crate) struct Schedule {
+    due: Option<Instant>,
+    gathers_until: Option<Instant>,
 }
 
 impl Alarm {
@@ -37,9 +45,8 @@ impl Alarm {
         }
     }
 
-    /// Sleeps until the alarm goes off, and says whether that was for [`soon`](Self::soon), which
-    /// the sleeper keeps `due`.
-    pub(crate) fn sleep(&self, due: &mut Option<Instant>) -> bool {
+    /// Sleeps until the alarm goes off, and says whether that was for [`soon`](Self::soon).
+    pub(crate) fn sleep(&self, Schedule { due, gathers_until }: &mut Schedule) -> bool {
         loop {
             let (set, now) = (self.set.load(SeqCst), Instant::now());
             if set & SET_SOON != 0 && *due.get_or_insert(now + SOON) <= now {
@@ -48,7 +55,9 @@ impl Alarm {
                 return true;
             }
             if set & SET_AT_ONCE != 0 {
-                std::thread::sleep(AT_ONCE);
+                let rest = gathers_until.map(|until| until.saturating_duration_since(now));
+                std::thread::sleep(rest.unwrap_or_default().max(AT_ONCE));
+                *gathers_until = Some(Instant::now() + GATHERING);
                 self.set.fetch_and(!SET_AT_ONCE, SeqCst);
                 return false;
             }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
 
+use crate::alarm::Schedule;
 use crate::attributes::FileId;
 use crate::changes::Changes;
 use crate::error::{Result, SetupError};
@@ -201,9 +202,9 @@ impl Store {
 
 /// Ends when the store does.
 fn keep_sweeping(store: &Weak<Shared>, open: &OpenFiles) {
-    let mut due = None;
+    let mut schedule = Schedule::default();
     while store.strong_count() > 0 {
-        if !open.sweep.sleep(&mut due) {
+        if !open.sweep.sleep(&mut schedule) {
             open.close_released();
         } else if store.upgrade().is_some_and(|shared| Store(shared).sweep()) {
             open.sweep.soon();

@@ -67,8 +67,8 @@ impl Etab {
     }
 
     fn record_for(&self, files: &Sources) -> Vec<u8> {
-        let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        [RECORD_HEADER, &boot, files.as_etab().as_bytes(), b"\n", &self.seen].concat()
+        let (boot, etab) = (wirefs_store::boot_id(), files.as_etab());
+        [RECORD_HEADER, boot.as_bytes(), b"\n", etab.as_bytes(), b"\n", &self.seen].concat()
     }
 
     fn remember(&self, files: &Sources) {

@@ -9,10 +9,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::{Errno, fcntl_dupfd_cloexec, retry_on_intr};
 use wirefs_sys::files::{BreakReceiver, BreakSignals, LeaseBreak, end_lease, set_lease};
@@ -25,7 +24,7 @@ use crate::error::OsResult;
 use crate::files::handle::Handle;
 
 /// Ending a watch makes an event too, so the thread takes such events in batches.
-const PAUSE_AFTER_NO_NEWS: Duration = Duration::from_millis(5);
+const PAUSE_AFTER_NO_NEWS: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeaseKind {
@@ -212,7 +211,8 @@ impl Watcher {
                 has_news |= self.report(meant, Disturbance::Opened);
             }
             if !has_news {
-                std::thread::sleep(PAUSE_AFTER_NO_NEWS);
+                // A program that waits for a lease ends the pause.
+                retry_on_intr(|| poll(&mut events[..2], Some(&PAUSE_AFTER_NO_NEWS)))?;
             }
         }
     }
