@@ -125,6 +125,29 @@ fn a_grave_loss_with_no_known_cause_is_not_called_well() {
 }
 
 #[test]
+fn a_loss_counts_only_on_the_way_of_the_users_own_data() {
+    let is_unexplained = |nfs, buffered| {
+        let report = altered(|report| {
+            report["experiments"] = json!([]);
+            for rung in report["rungs"].clone().as_array().unwrap() {
+                let [layer, variant] = ["layer", "variant"].map(|key| rung[key].as_str().unwrap());
+                let is_buffered = variant.starts_with("buffered");
+                let rate = if layer == "nfs" {
+                    nfs
+                } else if is_buffered {
+                    buffered
+                } else {
+                    300.0
+                };
+                set_rate(report, layer, variant, rate);
+            }
+        });
+        finding(&report, "unexplained-loss").is_some()
+    };
+    assert_eq!([is_unexplained(30.0, 300.0), is_unexplained(300.0, 20.0)], [false, true]);
+}
+
+#[test]
 fn a_server_that_wastes_its_disk_is_told_from_a_slow_disk() {
     let judged = |disk| {
         let report = altered(|report| {
@@ -286,6 +309,56 @@ fn each_cause_beside_the_streams_comes_first() {
     assert_eq!(counter("server_segments", json!({"sent": 90000, "resent": 30})), healthy);
     assert_eq!(counter("idle_client", json!({"disk_busy": 0.9})), healthy);
     assert_eq!(first(&|it| it["everyday"] = paces(900)), healthy);
+    let with_quick_disk = |report: &mut Value| {
+        report["everyday"] = paces(90);
+        let disk = json!({"work": "synced-writes", "layer": "disk", "operations_per_second": 9000, "samples": []});
+        report["everyday"].as_array_mut().unwrap().push(disk);
+    };
+    assert_eq!(first(&with_quick_disk), healthy);
+}
+
+#[test]
+fn settings_of_the_kernel_and_unsteady_answers_come_first() {
+    let first = |change: &dyn Fn(&mut Value)| ids(&altered(change)).into_iter().next();
+    let setting =
+        |name: &str, value: &str| first(&|it| it["hosts"][1]["settings"][name] = json!(value));
+    let steadiness = |silence, slowest| {
+        let seen = json!({"longest_silence_seconds": silence, "quickest_change_seconds": 0.01, "slowest_change_seconds": slowest});
+        first(&|it| it["counters"]["steadiness"] = seen.clone())
+    };
+    let quota = |nfs| {
+        first(&|it| {
+            it["hosts"][1]["settings"]["nfsd.cpu_quota_percent"] = json!("8");
+            it["hosts"][1]["settings"]["nfsd.cgroup"] = json!("system.slice");
+            set_rate(it, "nfs", "tcp", nfs);
+        })
+    };
+    let path = |mtu: u32| {
+        first(&|it| {
+            it["counters"]["path_mtu"] = json!(mtu);
+            it["experiments"] = json!([experiment("path", 100.0, 900.0)]);
+        })
+    };
+    for (faulty, sound, wanted) in [
+        (
+            setting("net.ipv4.tcp_wmem", "4096 8192 8192"),
+            setting("net.ipv4.tcp_wmem", "4096 8192 4194304"),
+            "small-tcp-buffers",
+        ),
+        (
+            setting("sunrpc.nfsd_debug", "0x7fff"),
+            setting("sunrpc.nfsd_debug", "0x0000"),
+            "debug-logging",
+        ),
+        (setting("vm.dirty_bytes", "65536"), setting("vm.dirty_bytes", "0"), "small-dirty-limit"),
+        (steadiness(1.25, 3.0), steadiness(0.25, 0.3), "network-outages"),
+        (steadiness(0.0, 2.0), steadiness(0.0, 0.3), "storage-stalls"),
+        (quota(5.0), quota(500.0), "cpu-quota"),
+        (path(1280), path(1450), "small-mtu"),
+    ] {
+        assert_eq!(faulty.as_deref(), Some(wanted));
+        assert_ne!(sound.as_deref(), Some(wanted));
+    }
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use rustix::net::sockopt::{ip_mtu, ipv6_mtu};
+
 use super::Exam;
 use super::probe::{Probe, Way};
 use crate::Result;
@@ -21,7 +23,9 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(2);
 
 impl Exam<'_> {
     pub(super) fn count(&mut self) -> Result<()> {
-        self.report.counters.round_trip_seconds = self.round_trip().map(|time| time.as_secs_f64());
+        if !self.has_time(true) {
+            return Ok(());
+        }
         if let Some(way) = self.users_way() {
             let watched = self.watch_hosts(way);
             self.excuse("how busy the hosts are", watched)?;
@@ -35,9 +39,6 @@ impl Exam<'_> {
 
     /// Whatever keeps the hosts busy now is not the doctor.
     pub(super) fn watch_idle_hosts(&mut self) -> Result<()> {
-        if self.subject.is_none() && self.peers.is_empty() {
-            return Ok(());
-        }
         self.announce("how busy the hosts are already")?;
         let pause = |exam: &mut Self| {
             std::thread::sleep(IDLE_WATCH.min(exam.plan.time / 10));
@@ -64,9 +65,16 @@ impl Exam<'_> {
         outcome.and(server.transpose()).map(|server| (client, server))
     }
 
-    fn round_trip(&self) -> Option<Duration> {
+    /// A TCP port of the server.
+    pub(super) fn far_end(&self) -> Option<SocketAddr> {
         let agent = self.peers.first().map(|peer| peer.address);
-        round_trip(agent.or_else(|| self.subject.as_ref()?.nfs_address())?)
+        agent.or_else(|| self.subject.as_ref()?.nfs_address())
+    }
+
+    pub(super) fn measure_path(&mut self) {
+        let Some(address) = self.far_end() else { return };
+        self.report.counters.round_trip_seconds = round_trip(address).map(|it| it.as_secs_f64());
+        self.report.counters.path_mtu = path_mtu(address);
     }
 
     pub(super) fn mount_stats(&self) -> Option<MountStats> {
@@ -141,4 +149,10 @@ pub fn round_trip(address: SocketAddr) -> Option<Duration> {
         TcpStream::connect_timeout(&address, HANDSHAKE_LIMIT).ok().map(|_| start.elapsed())
     };
     (0..HANDSHAKES).map_while(handshake).min()
+}
+
+/// What the routes allow, which can be less than either end's port does.
+fn path_mtu(address: SocketAddr) -> Option<u32> {
+    let stream = TcpStream::connect_timeout(&address, HANDSHAKE_LIMIT).ok()?;
+    if address.is_ipv6() { ipv6_mtu(stream) } else { ip_mtu(stream) }.ok()
 }

@@ -54,7 +54,7 @@ impl Exam<'_> {
     /// Takes one more sample of each, as far as time allows unless it is `required`.
     pub(super) fn work(&mut self, steps: &mut Vec<Step>, required: bool) -> Result<()> {
         for step in std::mem::take(steps) {
-            if self.is_late() && !required {
+            if !self.has_time(required) {
                 break;
             }
             let Everyday { work, layer, .. } = self.report.everyday[step.0];
@@ -131,7 +131,7 @@ fn small_files(target: &Target, slice: Duration, cancel: &Cancel) -> io::Result<
     pace
 }
 
-fn local_file(path: &Path) -> io::Result<()> {
+pub(super) fn local_file(path: &Path) -> io::Result<()> {
     let written = std::fs::File::create_new(path)?.write_all(&SMALL_FILE);
     written.and(std::fs::remove_file(path))
 }

@@ -51,7 +51,7 @@ impl Exam<'_> {
     pub(super) fn try_out(&mut self, trials: &mut Vec<Trial>, required: bool) -> Result<()> {
         for trial in std::mem::take(trials) {
             let experiment = &self.report.experiments[trial.0];
-            if experiment.is_settled() || (self.is_late() && !required) {
+            if experiment.is_settled() || !self.has_time(required) {
                 continue;
             }
             let what = format!("an experiment on {}", experiment.load.to_lowercase());

@@ -80,7 +80,7 @@ impl Exam<'_> {
     pub(super) fn climb(&mut self, steps: &mut Vec<Step>, required: bool) -> Result<()> {
         let mut failed = Vec::new();
         for Step { rung: index, direction, probe } in steps.iter() {
-            if failed.contains(index) || (self.is_late() && !required) {
+            if failed.contains(index) || !self.has_time(required) {
                 continue;
             }
             let rung = &self.report.rungs[*index];

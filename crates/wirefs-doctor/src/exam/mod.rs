@@ -9,6 +9,7 @@ mod ladder;
 mod meeting;
 mod prefetch;
 mod probe;
+mod steadiness;
 mod subject;
 mod watch;
 
@@ -24,7 +25,7 @@ use crate::host::System;
 use crate::report::{Host, Report};
 use crate::scratch::LEAST_BYTES;
 use crate::units::MIB;
-use crate::verdict::{self, commands};
+use crate::verdict::{self, commands, suspects};
 use crate::wire::SLICE_LIMIT;
 use crate::{Error, Result};
 pub use fleet::Fleet;
@@ -34,6 +35,8 @@ pub use watch::watch;
 /// The most samples of one figure, and the most pairs of one experiment.
 const ROUNDS_LIMIT: usize = 5;
 const LEAST_SLICE: Duration = Duration::from_millis(20);
+/// No sample starts after twice the time asked for, and this.
+const OVERRUN_GRACE: Duration = Duration::from_secs(30);
 
 /// What to examine, and within what bounds.
 #[derive(Clone, Debug)]
@@ -155,7 +158,16 @@ impl Exam<'_> {
     fn measure(&mut self) -> Result<()> {
         self.slice = (self.plan.time / self.expected_samples()).clamp(LEAST_SLICE, SLICE_LIMIT);
         let (slice, most_bytes) = (self.slice, self.plan.file_bytes.max(LEAST_BYTES));
-        self.watch_idle_hosts()?;
+        if self.subject.is_some() || !self.peers.is_empty() {
+            self.watch_idle_hosts()?;
+            self.measure_path();
+            self.watch_steadiness()?;
+        }
+        // After each outage TCP waits longer, so a load could take any time.
+        if suspects::outage_seconds(&self.report).is_some() {
+            self.report.note("Nothing was loaded, since the network drops out.", Vec::new());
+            return Ok(());
+        }
         self.announce("sizing the scratch files")?;
         if let Some(subject) = &mut self.subject {
             let files = subject.prepare(&mut self.bench, most_bytes, slice)?;
@@ -185,6 +197,10 @@ impl Exam<'_> {
                 self.climb(&mut steps, false)?;
                 self.work(&mut small_steps, false)?;
             }
+        }
+        if !self.has_time(true) {
+            let text = "The target was too slow for one sample of everything. Raise --time.";
+            self.report.note(text, Vec::new());
         }
         self.report.experiments.retain(|experiment| !experiment.after.samples.is_empty());
         self.report.rungs.retain(|rung| rung.read.is_some() || rung.write.is_some());
@@ -221,8 +237,10 @@ impl Exam<'_> {
         self.subject.as_ref().is_some_and(|subject| subject.refusal.is_none())
     }
 
-    fn is_late(&self) -> bool {
-        self.start.elapsed() + self.slice > self.plan.time
+    /// Whether one more sample may be taken. One that is `required` may be late, within a limit.
+    fn has_time(&self, required: bool) -> bool {
+        let overrun = if required { self.plan.time + OVERRUN_GRACE } else { Duration::ZERO };
+        self.start.elapsed() + self.slice <= self.plan.time + overrun
     }
 
     fn announce(&self, what: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::{System, names, text};
+use super::{System, text};
 use crate::report::{Activity, Cpu, Segments};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -72,10 +72,7 @@ impl System {
 
     /// The `stat` file of each thread of the kernel's NFS server.
     pub fn nfsd_threads(&self) -> Vec<PathBuf> {
-        let processes = names(self.0.join("proc")).into_iter();
-        let processes = processes.filter(|name| name.bytes().all(|byte| byte.is_ascii_digit()));
-        processes
-            .map(|pid| self.0.join("proc").join(pid))
+        self.processes()
             .filter(|folder| text(folder.join("comm")).as_deref() == Some("nfsd"))
             .map(|folder| folder.join("stat"))
             .collect()

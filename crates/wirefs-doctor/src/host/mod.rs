@@ -19,7 +19,7 @@ pub use mounts::Place;
 pub use mountstats::MountStats;
 
 /// Settings that are the whole of one file.
-const FILES: [(&str, &str); 10] = [
+const FILES: [(&str, &str); 15] = [
     ("kernel", "proc/sys/kernel/osrelease"),
     ("nfsd.threads", "proc/fs/nfsd/threads"),
     ("nfsd.max_block_size", "proc/fs/nfsd/max_block_size"),
@@ -27,6 +27,11 @@ const FILES: [(&str, &str); 10] = [
     ("net.ipv4.tcp_wmem", "proc/sys/net/ipv4/tcp_wmem"),
     ("net.ipv4.tcp_congestion_control", "proc/sys/net/ipv4/tcp_congestion_control"),
     ("sunrpc.rdma_slot_table_entries", "proc/sys/sunrpc/rdma_slot_table_entries"),
+    ("sunrpc.rpc_debug", "proc/sys/sunrpc/rpc_debug"),
+    ("sunrpc.nfs_debug", "proc/sys/sunrpc/nfs_debug"),
+    ("sunrpc.nfsd_debug", "proc/sys/sunrpc/nfsd_debug"),
+    ("sunrpc.nlm_debug", "proc/sys/sunrpc/nlm_debug"),
+    ("vm.dirty_bytes", "proc/sys/vm/dirty_bytes"),
     ("cpu.governor", "sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
     ("numa.nodes", "sys/devices/system/node/online"),
     ("lustre.version", "sys/fs/lustre/version"),
@@ -77,7 +82,10 @@ impl System {
             .filter_map(|(name, path)| Some((name, text(self.0.join(path))?.replace('\t', " "))))
             .collect();
         let cores = self.core_times().len();
+        let (quota, cgroup) = self.server_quota().unzip();
         let derived = [
+            ("nfsd.cpu_quota_percent", quota.map(|percent| percent.to_string())),
+            ("nfsd.cgroup", cgroup),
             ("os", self.field("etc/os-release", "PRETTY_NAME=").map(|os| os.replace('"', ""))),
             ("cpu.model", self.field("proc/cpuinfo", "model name")),
             ("cpu.cores", (cores > 0).then(|| cores.to_string())),
@@ -86,6 +94,32 @@ impl System {
         settings
             .extend(derived.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
         settings
+    }
+
+    /// The tightest `cpu.max` above this host's NFS server, in percent of a core, and its cgroup.
+    fn server_quota(&self) -> Option<(u64, String)> {
+        let is_server = |folder: &PathBuf| match text(folder.join("comm")).as_deref() {
+            Some("wirefs") => {
+                text(folder.join("cmdline")).is_some_and(|it| it.contains("\0serve\0"))
+            }
+            name => matches!(name, Some("nfsd" | "ganesha.nfsd")),
+        };
+        let groups = text(self.processes().find(is_server)?.join("cgroup"))?;
+        let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+        let quota = |group: &Path| {
+            let limit = text(self.0.join("sys/fs/cgroup").join(group).join("cpu.max"))?;
+            let (quota, period) = limit.split_once(' ')?;
+            let percent = (quota.parse::<u64>().ok()? * 100).checked_div(period.parse().ok()?)?;
+            Some((percent, group.to_str()?.to_owned()))
+        };
+        Path::new(own).ancestors().filter_map(quota).min()
+    }
+
+    /// The folder of each in procfs.
+    fn processes(&self) -> impl Iterator<Item = PathBuf> {
+        let names = names(self.0.join("proc")).into_iter();
+        let numbers = names.filter(|name| name.bytes().all(|byte| byte.is_ascii_digit()));
+        numbers.map(|pid| self.0.join("proc").join(pid))
     }
 
     /// The soft limit in bytes, or `unlimited`, which CAP_IPC_LOCK amounts to.

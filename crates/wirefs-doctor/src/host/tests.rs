@@ -329,3 +329,13 @@ fn busy_cores_and_threads_are_read_from_procfs() {
         [true, false]
     );
 }
+
+#[test]
+fn the_tightest_quota_above_the_server_is_found() {
+    let tree = Tree::new();
+    tree.put("proc/7", &[("comm", "wirefs"), ("cmdline", "wirefs\0agent\0"), ("cgroup", "0::/")]);
+    tree.put("proc/8", &[("comm", "nfsd"), ("cgroup", "1:cpu:/old\n0::/a/b/c")]);
+    let limits =
+        [("a/cpu.max", "50000 100000"), ("a/b/cpu.max", "2 1"), ("a/b/c/cpu.max", "max 100000")];
+    assert_eq!(tree.put("sys/fs/cgroup", &limits).system().server_quota(), Some((50, "a".into())));
+}

@@ -35,6 +35,21 @@ pub struct Counters {
     pub client_segments: Option<Segments>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_segments: Option<Segments>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_mtu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steadiness: Option<Steadiness>,
+}
+
+/// How the target answered before any load.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steadiness {
+    /// For so long, no TCP handshake was answered.
+    pub longest_silence_seconds: Option<f64>,
+    /// To make a small file and remove it.
+    pub quickest_change_seconds: Option<f64>,
+    pub slowest_change_seconds: Option<f64>,
 }
 
 /// What a host did for a while. Agents send it as it is.

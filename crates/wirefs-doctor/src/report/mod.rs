@@ -13,7 +13,7 @@ mod watched;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use activity::{Activity, Counters, Cpu, Segments};
+pub(crate) use activity::{Activity, Counters, Cpu, Segments, Steadiness};
 pub(crate) use comparison::{Comparison, RungChange, SettingChange};
 pub(crate) use everyday::{Everyday, Work};
 pub(crate) use experiment::{Arm, Change, Experiment};

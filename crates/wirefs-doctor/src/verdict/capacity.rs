@@ -1,13 +1,12 @@
 //! A disk or a link that holds the rest back, and figures that say nothing of either.
 
-use super::{commands, network};
+use super::network::WORTHWHILE_WITHIN_HOST;
+use super::{commands, network, usage};
 use crate::report::{Change, Direction, Finding, Layer, Report, Severity, Transport};
 use crate::units::{percent, rate};
 
 /// A layer is a limit only if the rest could go this many times as fast without it.
 const WORTHWHILE: f64 = 2.0;
-/// Two sockets on one host do far less work than two hosts do, so their lead counts for less.
-const WORTHWHILE_WITHIN_HOST: f64 = 4.0;
 /// The target is up against a layer when it reaches this share of it.
 const CLOSE: f64 = 0.5;
 /// With no agent, a healthy server's writes are seldom this far behind reads from its memory.
@@ -35,7 +34,7 @@ fn without_disk(report: &Report) -> Option<f64> {
 }
 
 pub fn slow_disk(report: &Report) -> Option<Finding> {
-    let free = without_disk(report)?;
+    let free = without_disk(report).filter(|_| usage::storage_stalls(report).is_none())?;
     let Some(disk_reads) = report.rate(Layer::Disk, Direction::Read) else {
         return slow_commits(report, free);
     };

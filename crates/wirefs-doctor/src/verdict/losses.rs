@@ -1,6 +1,9 @@
 //! Every large loss between two rungs is either put down to a finding, or is a finding itself.
 
-use crate::report::{Direction, Figure, Finding, Layer, Report, Rung, Severity, Work};
+use super::suspects;
+use crate::report::{
+    Direction, Figure, Finding, Layer, Report, Rung, Severity, Work, mount_variant,
+};
 use crate::units::{count, pace, percent, rate, size};
 
 pub const ID: &str = "unexplained-loss";
@@ -8,22 +11,32 @@ pub const ID: &str = "unexplained-loss";
 const LARGE_SHARE: f64 = 0.5;
 /// With less than this it holds everything back.
 const GRAVE_SHARE: f64 = 0.25;
-/// The kernel's client does more for each small operation than ours, so the same bounds are lower.
+/// The kernel does more for a small or a buffered operation, so the same bounds are lower there.
 const EVERYDAY_ALLOWANCE: f64 = 0.4;
+/// The findings under which every figure is lower than it could be.
+pub const COLOURING_ALL: [&str; 7] = [
+    "busy-host",
+    "storage-stalls",
+    "network-outages",
+    "packet-loss",
+    "high-latency",
+    "small-tcp-buffers",
+    "cpu-quota",
+];
 
 /// Whether `finding` accounts for a loss in `layer`.
 fn explains(finding: &Finding, layer: Layer) -> bool {
     let layers: &[Layer] = match finding.id.as_str() {
-        "busy-host" | "packet-loss" | "high-latency" | "link-errors" => return true,
+        id if COLOURING_ALL.contains(&id) || id == "link-errors" => return true,
         "slow-link" | "narrow-pcie" | "small-mtu" => &[Layer::Wire],
         "lnet-few-connections" | "lnet-few-credits" | "hfi1-few-queues" | "low-memlock" => {
             &[Layer::Wire, Layer::Rpc]
         }
-        "few-server-threads" | "slow-disk" | "slow-sync" | "disk-underused" => {
+        "few-server-threads" | "slow-disk" | "slow-sync" | "disk-underused" | "debug-logging" => {
             &[Layer::Nfs, Layer::Mount]
         }
         "small-io-size" | "few-slots" | "sync-mount" | "no-attribute-cache" | "retransmissions"
-        | "single-connection" => &[Layer::Mount],
+        | "single-connection" | "small-dirty-limit" => &[Layer::Mount],
         _ => &[],
     };
     finding.severity != Severity::Note && layers.contains(&layer)
@@ -37,8 +50,10 @@ pub fn unexplained(report: &Report, findings: &[Finding]) -> Vec<Finding> {
             .into_iter()
             .flat_map(|direction| stream_losses(report, layer, direction));
         let small = Work::ALL.into_iter().filter_map(|work| everyday_loss(report, layer, work));
+        let buffered = Direction::BOTH.into_iter().filter(|_| layer == Layer::Mount);
+        let buffered = buffered.filter_map(|direction| buffering_loss(report, direction));
         let (shares, evidence): (Vec<f64>, Vec<_>) =
-            streams.chain(small).filter(|(share, _)| *share < LARGE_SHARE).unzip();
+            streams.chain(small).chain(buffered).filter(|(share, _)| *share < LARGE_SHARE).unzip();
         let is_grave = shares.into_iter().reduce(f64::min)? < GRAVE_SHARE;
         let title =
             format!("Much is lost at the {} rung, and the doctor cannot say why.", layer.name());
@@ -51,9 +66,9 @@ pub fn unexplained(report: &Report, findings: &[Finding]) -> Vec<Finding> {
 
 /// The doctor's own best load of the layer, which is like that of the layer below, and each import.
 fn stream_losses(report: &Report, layer: Layer, direction: Direction) -> Vec<(f64, String)> {
-    let best = report
-        .best(layer, direction, report.transport())
-        .filter(|(rung, _)| rung.imported.is_none());
+    let best = report.best(layer, direction, report.transport()).filter(|(rung, figure)| {
+        rung.imported.is_none() && !is_outdone(report, rung, figure, direction)
+    });
     let imported =
         report.rungs.iter().filter(|rung| rung.layer == layer && rung.imported.is_some());
     let imported = imported.filter_map(|rung| Some((rung, rung.figure(direction)?)));
@@ -75,6 +90,30 @@ fn stream_losses(report: &Report, layer: Layer, direction: Direction) -> Vec<(f6
         Some((share, text + "."))
     };
     best.into_iter().chain(imported).filter_map(loss).collect()
+}
+
+/// A loss that the mount above does not have is that of the doctor's own load.
+fn is_outdone(report: &Report, rung: &Rung, figure: &Figure, direction: Direction) -> bool {
+    let above = report.rate(Layer::Mount, direction).filter(|_| rung.layer < Layer::Mount);
+    above
+        .zip(figure.share)
+        .is_some_and(|(above, share)| above / figure.bytes_per_second * share >= LARGE_SHARE)
+}
+
+/// Buffered I/O is what most programs do. Small read-ahead has a finding of its own.
+fn buffering_loss(report: &Report, direction: Direction) -> Option<(f64, String)> {
+    (direction == Direction::Write || suspects::small_read_ahead(report).is_none()).then_some(())?;
+    let best = |direct| {
+        let rungs = report.rungs.iter().filter(|rung| {
+            let streams = rung.figure(direction).and_then(|it| it.shape).map_or(0, |it| it.streams);
+            rung.variant == mount_variant(direct, streams)
+        });
+        rungs.filter_map(|rung| Some(rung.figure(direction)?.bytes_per_second)).reduce(f64::max)
+    };
+    let (direct, buffered, kind) = (best(true)?, best(false)?, direction.plural());
+    let text =
+        format!("Buffered {kind} reach {}, and direct ones {}.", rate(buffered), rate(direct));
+    Some((buffered / direct / EVERYDAY_ALLOWANCE, text))
 }
 
 fn everyday_loss(report: &Report, layer: Layer, work: Work) -> Option<(f64, String)> {

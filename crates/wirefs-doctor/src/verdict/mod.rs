@@ -4,6 +4,7 @@ mod capacity;
 pub mod commands;
 mod fleet;
 mod hardware;
+mod kernel;
 mod ladder;
 mod losses;
 mod network;
@@ -21,8 +22,15 @@ use crate::report::{Finding, Layer, Report, Verdict};
 pub fn judge(report: &mut Report) {
     report.rungs.sort_by_key(|rung| rung.layer);
     ladder::share_out(report);
-    let rules: [fn(&Report) -> Option<Finding>; 18] = [
+    let rules: [fn(&Report) -> Option<Finding>; 25] = [
         usage::busy_host,
+        usage::storage_stalls,
+        network::outages,
+        network::small_packets,
+        kernel::small_tcp_buffers,
+        kernel::cpu_quota,
+        kernel::debug_logging,
+        kernel::small_dirty_limit,
         network::packet_loss,
         network::high_latency,
         settings::small_io_size,
@@ -49,7 +57,7 @@ pub fn judge(report: &mut Report) {
     findings.extend(losses::unexplained(report, &findings));
     // What colours every other figure comes before what those figures would suggest.
     let gain = |finding: &Finding| match finding.id.as_str() {
-        "busy-host" | "packet-loss" | "high-latency" => f64::INFINITY,
+        id if losses::COLOURING_ALL.contains(&id) => f64::INFINITY,
         _ => finding.gain.unwrap_or(1.0),
     };
     findings.sort_by(|a, b| a.severity.cmp(&b.severity).then(gain(b).total_cmp(&gain(a))));

@@ -1,6 +1,6 @@
-//! A network that loses packets, or is long.
+//! A network that drops out, loses packets, takes only small ones, or is long.
 
-use super::commands;
+use super::{commands, kernel, suspects};
 use crate::report::{Change, Finding, Report, Segments, Severity};
 use crate::units::millis;
 
@@ -10,10 +10,40 @@ const DISTANT_SECONDS: f64 = 0.003;
 const LOSSY_SHARE: f64 = 0.005;
 /// Fewer could be chance, or another program's.
 const LEAST_RESENT: u64 = 20;
+/// Tunnels take less than 100 bytes off Ethernet's 1500.
+const LEAST_USUAL_MTU: u32 = 1400;
+/// Two sockets on one host do far less work than two hosts do, so only such a lead counts.
+pub const WORTHWHILE_WITHIN_HOST: f64 = 4.0;
 
-/// Either holds bare streams back, and says more than that the link is slow.
+/// Each holds bare streams back, and says more than that the link is slow.
 pub fn has_trouble(report: &Report) -> bool {
-    packet_loss(report).is_some() || high_latency(report).is_some()
+    let rules = [packet_loss, high_latency, small_packets, kernel::small_tcp_buffers];
+    rules.iter().any(|rule| rule(report).is_some())
+}
+
+pub fn outages(report: &Report) -> Option<Finding> {
+    let seconds = suspects::outage_seconds(report)?;
+    let evidence = format!("For {seconds:.1} s or more, the server answered no TCP handshake.");
+    let remedy = "Look for a port that flaps, at both ends and on the switches:";
+    let commands = vec!["dmesg | grep -i link".into(), "ip -s -s link".into()];
+    let finding = Finding::new("network-outages", Severity::Fault, "The network drops out.");
+    Some(finding.because([evidence]).fixed_by(remedy, commands))
+}
+
+pub fn small_packets(report: &Report) -> Option<Finding> {
+    let mtu = report.counters.path_mtu.filter(|mtu| *mtu < LEAST_USUAL_MTU)?;
+    let path = report.experiment(Change::Path).filter(|it| it.gain() >= WORTHWHILE_WITHIN_HOST)?;
+    let remedy = "Look for a lowered MTU or a tunnel on the way, and for offloads that are off:";
+    let commands = vec!["ip -d link".into(), "ip route show table all | grep mtu".into()];
+    Some(
+        Finding::new(
+            "small-mtu",
+            Severity::Fault,
+            "The path to the server takes only small packets.",
+        )
+        .because([format!("Its MTU is {mtu}."), path.describe()])
+        .fixed_by(remedy, commands),
+    )
 }
 
 pub fn loss(host: &str, segments: Option<Segments>) -> Option<String> {

@@ -12,6 +12,8 @@ pub const DEFAULT_READ_AHEAD_BYTES: u64 = 128 * KIB;
 pub const DEFAULT_THREADS: u32 = 8;
 /// Fewer calls than this in flight cannot keep a server busy.
 const FEW_SLOTS: f64 = 12.0;
+/// Three handshakes in a row are hardly lost by chance.
+const OUTAGE_SECONDS: f64 = 0.7;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Slots {
@@ -74,4 +76,8 @@ pub fn busy_threads(report: &Report) -> Option<u32> {
     let least_share = if threads < DEFAULT_THREADS { 0.1 } else { 0.5 };
     (is_nfs && threads > 0 && report.counters.server_threads_busy? >= least_share)
         .then_some(threads)
+}
+
+pub fn outage_seconds(report: &Report) -> Option<f64> {
+    report.counters.steadiness?.longest_silence_seconds.filter(|time| *time >= OUTAGE_SECONDS)
 }

@@ -1,5 +1,6 @@
-//! Hosts that others keep busy, and storage that is slow to sync.
+//! Hosts that others keep busy, and storage that stalls or is slow to sync.
 
+use super::suspects;
 use crate::report::{Activity, Direction, Finding, Layer, Report, Severity, Work};
 use crate::units::{millis, percent, rate};
 
@@ -11,6 +12,9 @@ const BUSY_WIRE_SHARE: f64 = 0.25;
 pub const SLOW_SYNC_SECONDS: f64 = 0.004;
 /// A slow sync takes as long as this many bare calls.
 const SLOW_SYNC_CALLS: f64 = 5.0;
+/// A stall takes this long, and this many times as long as the same change does otherwise.
+const STALL_SECONDS: f64 = 1.0;
+const STALL_FACTOR: f64 = 10.0;
 
 pub fn busy_host(report: &Report) -> Option<Finding> {
     let layers = [Layer::Wire, Layer::Nfs, Layer::Mount];
@@ -40,16 +44,32 @@ pub fn busy_host(report: &Report) -> Option<Finding> {
     })
 }
 
+pub fn storage_stalls(report: &Report) -> Option<Finding> {
+    let seen = report.counters.steadiness.filter(|_| suspects::outage_seconds(report).is_none())?;
+    let (quickest, slowest) = seen.quickest_change_seconds.zip(seen.slowest_change_seconds)?;
+    let evidence = format!(
+        "With no load, making and removing a file took from {} to {slowest:.1} s.",
+        millis(quickest)
+    );
+    let remedy = "Look on the server for snapshots, freezes, failovers or a disk that retries:";
+    let commands = vec!["dmesg | tail -n 30".into(), "iostat -xm 1".into()];
+    let finding = Finding::new("storage-stalls", Severity::Limit, "Changes stop now and then.");
+    (slowest >= STALL_SECONDS.max(quickest * STALL_FACTOR))
+        .then(|| finding.because([evidence]).fixed_by(remedy, commands))
+}
+
 pub fn slow_sync(report: &Report) -> Option<Finding> {
-    // The lowest layer that has both leaves the mount's own settings out.
-    let (sync, call) = [Layer::Nfs, Layer::Mount].into_iter().find_map(|layer| {
-        Some((
-            1.0 / report.pace(Work::SyncedWrites, layer)?,
-            1.0 / report.pace(Work::SingleReads, layer)?,
-        ))
-    })?;
+    // A slow sync holds back every layer, and the quickest leaves the mount's own settings out.
+    let quickest = |work| {
+        let paces = [Layer::Nfs, Layer::Mount].map(|layer| report.pace(work, layer));
+        Some(1.0 / paces.into_iter().flatten().reduce(f64::max)?)
+    };
+    let (sync, call) = (quickest(Work::SyncedWrites)?, quickest(Work::SingleReads)?);
     let at_server = report.pace(Work::SyncedWrites, Layer::Disk).map(|pace| 1.0 / pace);
-    let is_slow = sync - call >= SLOW_SYNC_SECONDS && sync >= call * SLOW_SYNC_CALLS;
+    let is_slow = sync - call >= SLOW_SYNC_SECONDS
+        && sync >= call * SLOW_SYNC_CALLS
+        && at_server.is_none_or(|time| time >= SLOW_SYNC_SECONDS)
+        && storage_stalls(report).is_none();
     is_slow.then(|| {
         let evidence =
             format!("A synced write of 4 KiB takes {}, and a read {}.", millis(sync), millis(call));

@@ -65,10 +65,14 @@ fn a_listing_comes_in_replies_of_256_kib() {
     let site = Site::new();
     (0..1100).for_each(|it| fs::write(site.path(&format!("data/{it:0250}")), "").unwrap());
     let (host, max_bytes, attributes) = (site.mount(1), 1 << 20, Bitmap::EMPTY);
-    let args = ReaddirArgs { cookie: 0, verifier: [0; 8], max_name_bytes: 0, max_bytes, attributes };
+    let args =
+        ReaddirArgs { cookie: 0, verifier: [0; 8], max_name_bytes: 0, max_bytes, attributes };
     let answer = host.call(&[Operation::PutRootFh, Operation::Readdir(args)]);
     let body = answer.body().rest();
-    assert_eq!((body.len().div_ceil(1024), Decoder::new(&body[body.len() - 4..]).bool()), (256, Ok(false)));
+    assert_eq!(
+        (body.len().div_ceil(1024), Decoder::new(&body[body.len() - 4..]).bool()),
+        (256, Ok(false))
+    );
 }
 
 /// Clones of a tally stand for state that would take too long to make.
