@@ -154,6 +154,18 @@ fn a_reply_invalidates_a_key_only_where_the_provider_can() {
 }
 
 #[test]
+fn on_iwarp_the_connections_of_one_host_share_a_domain_on_each_loop() {
+    let site = Site::new(IRDMA);
+    let mut client = RawClient::connect(site.address, 8);
+    for index in 0..8 {
+        client.send(index, 1, &Lists::default(), &message(1, INLINE, b""));
+        client.receive(index);
+    }
+    // The third is the client's.
+    assert_eq!(site.device.domains(), 3);
+}
+
+#[test]
 fn callbacks_have_credits_of_their_own() {
     let (site, none) = (Site::new(MLX5), Lists::default());
     let mut client = RawClient::connect(site.address, 1);

@@ -6,6 +6,7 @@ mod fabric;
 pub mod profiles;
 mod work;
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 pub(crate) use calls::installed_api;
@@ -39,6 +40,13 @@ impl SoftDevice {
         device.is_up = is_up;
         let event = if is_up { ffi::IBV_EVENT_PORT_ACTIVE } else { ffi::IBV_EVENT_PORT_ERR };
         let _ = device.events.send(event);
+    }
+
+    /// How many protection domains have memory registered just now.
+    pub fn domains(self) -> usize {
+        let fabric = fabric();
+        let areas = fabric.areas.values().filter(|area| area.device == self.0);
+        areas.map(|area| area.domain).collect::<HashSet<_>>().len()
     }
 
     /// How many bytes a peer could write to just now.
