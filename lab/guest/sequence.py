@@ -24,6 +24,8 @@ NAMES = ["a", "b", "c", "d", "e", "f"]
 USERS = [0, 1000, 1000, 1000, 1000, 1001]
 FILE_MODES = [0o666, 0o666, 0o664, 0o644, 0o600, 0o444, 0o2666, 0o6777]
 FOLDER_MODES = [0o777, 0o777, 0o777, 0o755, 0o1777, 0o2777, 0o700]
+SET_ID = stat.S_ISUID | stat.S_ISGID
+KERNEL_CLIENTS = [1, 2]
 # Any later time was taken from the clock.
 LAST_SET_TIME = 1_000_000_000
 # Longer than a clock tick, and than a recall that only inotify can start.
@@ -161,6 +163,14 @@ class Run:
             with open(os.open(name, flags | os.O_WRONLY, mode), "wb", buffering=0) as opened:
                 return os.pwrite(opened.fileno(), data, at)
 
+        def truncate(name: str) -> None:
+            os.truncate(name, at)
+            # docs/storage.md: wirefs clears set-ID bits here as a local truncation does, and the
+            # kernel's server does not. So the control gets that local truncation too.
+            stored = f"{self.disk}/{name}"
+            if self.clients == KERNEL_CLIENTS and os.stat(stored).st_mode & SET_ID:
+                os.truncate(stored, at)
+
         def change_space(name: str) -> None:
             with open(name, "r+b") as opened:
                 os.posix_fallocate(opened.fileno(), at, len(data))
@@ -176,7 +186,7 @@ class Run:
             (3, f"write {file}", lambda: write(file, 0)),
             (1, f"append {file}", lambda: write(file, os.O_APPEND)),
             (1, f"replace {file}", lambda: write(file, os.O_TRUNC)),
-            (1, f"truncate {file}", lambda: os.truncate(file, at)),
+            (1, f"truncate {file}", lambda: truncate(file)),
             (5, f"read {file}", lambda: checksum(file)),
             (3, f"stat {old}", lambda: describe(old)),
             (2, f"stat {new}", lambda: describe(new)),
@@ -216,7 +226,7 @@ def main() -> int:
     differing = 0
     with multiprocessing.Pool(2) as pool:
         for seed in map(int, seeds):
-            control = Run(version, seed, kernel_export, [1, 2])
+            control = Run(version, seed, kernel_export, KERNEL_CLIENTS)
             theirs, ours = pool.map(Run.run, [control, Run(version, seed, our_export, [3, 4])], 1)
             troubles = ", ".join(line for line in ours if " " not in line) or "no trouble"
             verdict = "agree" if theirs == ours else "DIFFER"

@@ -98,6 +98,11 @@ fn a_users_write_clears_set_id_bits_and_roots_does_not() {
         }
         let touch = NewAttributes { modified: Some(SetTime::Now), ..NewAttributes::default() };
         served.user(&identity).set_attributes(&file, &touch, None).unwrap();
+
+        run("chmod", &["6777"], &served.path("file"));
+        let shorter = NewAttributes { size: Some(1), ..NewAttributes::default() };
+        let change = served.user(&identity).set_attributes(&file, &shorter, None).unwrap();
+        assert_eq!(change.after.mode & 0o7777, 0o777);
     }
 }
 

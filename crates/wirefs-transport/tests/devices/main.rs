@@ -16,7 +16,7 @@ use wirefs_sys::buffer::{Budget, MAX_PAYLOAD_BYTES, Pool};
 use wirefs_transport::client::Connection;
 use wirefs_transport::rdma::Listener;
 use wirefs_transport::server::Server;
-use wirefs_verbs::soft::profiles::{ALL, BNXT_RE, HFI1, IRDMA, MLX5};
+use wirefs_verbs::soft::profiles::{ALL, BNXT_RE, HFI1, IRDMA, MLX5, SIW};
 use wirefs_verbs::soft::{Profile, SoftDevice};
 use wirefs_verbs::{Access, Lent, Role};
 
@@ -70,11 +70,20 @@ impl Site {
     /// Many calls at once, of all sizes and ways, each with bytes of its own.
     async fn exchange(&self, connection: &Connection) {
         let sizes = [0, 3, 4096, 9001, 49_153, 65_536, MAX_PAYLOAD_BYTES];
-        let start = |xid: u32| {
-            let (size, way) = (sizes[xid as usize % 7], [INLINE, BRIEF, LONG][xid as usize % 3]);
+        let shape = |xid: usize| (sizes[xid % 7], [INLINE, BRIEF, LONG][xid % 3]);
+        self.exchange_all(connection, (0..105).map(shape)).await;
+    }
+
+    /// Each call is given by its size and its way.
+    async fn exchange_all(
+        &self,
+        connection: &Connection,
+        calls: impl Iterator<Item = (usize, u32)>,
+    ) {
+        let start = |(xid, (size, way))| {
             (xid, size, connection.call(request(&self.pool, xid, way, &pattern(xid, size))))
         };
-        for (xid, size, call) in (0..105).map(start).collect::<Vec<_>>() {
+        for (xid, size, call) in (0..).zip(calls).map(start).collect::<Vec<_>>() {
             let response = tokio::time::timeout(PATIENCE, call).await.unwrap().unwrap();
             assert!(response.data.unwrap()[..] == pattern(xid, size), "call {xid}");
         }
@@ -97,6 +106,22 @@ async fn on_every_device_parallel_calls_keep_their_bytes_and_nothing_slow_runs_o
         assert!(!tally.slow_calls.keys().any(|(it, _)| it.starts_with("wirefs-loop")), "{tally:?}");
         assert_eq!(tally.inline_sends > 0, profile.inline_bytes > 0, "{}", profile.name);
     }
+}
+
+/// So many small replies have one that is signalled, which completes ahead of the Read.
+#[tokio::test]
+async fn a_call_is_not_served_before_its_data_although_replies_overtake_it() {
+    let site = Site::new(SIW);
+    let calls = (0..4000).map(|xid| (if xid % 40 == 1 { 49_153 } else { 0 }, INLINE));
+    site.exchange_all(&site.connect().await, calls).await;
+    site.expect_no_faults();
+}
+
+#[tokio::test]
+async fn a_burst_of_reads_stays_within_the_agreed_depth() {
+    let site = Site::new(MLX5);
+    site.exchange_all(&site.connect().await, std::iter::repeat_n((12_000, INLINE), 1000)).await;
+    site.expect_no_faults();
 }
 
 #[tokio::test]
