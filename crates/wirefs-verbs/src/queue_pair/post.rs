@@ -16,10 +16,14 @@ impl QueuePair {
             let request = ibv_recv_wr { wr_id, num_sge: 1, ..Default::default() };
             self.mailbox.take_unposted().map(|entry| (request, entry))
         };
+        let is_iwarp = self.domain.device().limits().is_iwarp;
         let send = || {
             let (work, sequence, is_signalled) = self.queue.next_to_post()?;
             let invalidates = work.is_send() || work.opcode == ffi::IBV_WR_LOCAL_INV;
-            let is_inline = work.is_send() && work.local.length <= self.inline_bytes;
+            // Soft-iWARP takes only a plain Send inline (`siw_activate_tx_from_sq`).
+            let may_inline =
+                if is_iwarp { work.opcode == ffi::IBV_WR_SEND } else { work.is_send() };
+            let is_inline = may_inline && work.local.length <= self.inline_bytes;
             let mut request = ibv_send_wr {
                 wr_id: owner | u64::from(sequence),
                 // To some devices, an entry of length 0 means 2 GiB.

@@ -15,6 +15,8 @@ pub struct Profile {
     pub queue_depth: u16,
     /// All of them set `IBV_DEVICE_MEM_MGT_EXTENSIONS`, whatever this says.
     pub sends_with_invalidate: bool,
+    /// Whether such a Send may be inline.
+    pub invalidates_inline: bool,
     pub has_windows: bool,
     pub has_shared_receives: bool,
     /// Whether Sends and Writes complete ahead of an earlier RDMA Read.
@@ -30,6 +32,7 @@ pub const MLX5: Profile = Profile {
     read_depth: 16,
     queue_depth: 32_768,
     sends_with_invalidate: true,
+    invalidates_inline: true,
     has_windows: true,
     has_shared_receives: true,
     overtakes_reads: false,
@@ -81,12 +84,13 @@ pub const HFI1: Profile = Profile {
     ..MLX5
 };
 
-/// `SIW_MAX_INLINE`, and the order of completions in `siw_qp_tx.c`.
+/// `SIW_MAX_INLINE`, `siw_activate_tx_from_sq`, and the order of completions in `siw_qp_tx.c`.
 pub const SIW: Profile = Profile {
     name: "siw",
     vendor: 0x62_6d74,
     inline_bytes: 80,
     read_depth: 128,
+    invalidates_inline: false,
     overtakes_reads: true,
     ..CXGB4
 };

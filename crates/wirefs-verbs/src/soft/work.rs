@@ -34,6 +34,9 @@ impl Fabric {
             ffi::IBV_WR_SEND_WITH_INV if !device.profile.sends_with_invalidate => {
                 Some("Send With Invalidate")
             }
+            ffi::IBV_WR_SEND_WITH_INV if is_inline && !device.profile.invalidates_inline => {
+                Some("an inline Send With Invalidate")
+            }
             _ if is_inline && work.local.length > pair.limits.max_inline_data => {
                 Some("too much inline")
             }
