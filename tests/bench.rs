@@ -2,6 +2,7 @@
 
 mod served;
 
+use std::collections::HashSet;
 use std::fs;
 use std::process::{Command, Output, Stdio};
 
@@ -302,11 +303,101 @@ fn jobs_wait_for_each_other_and_streams_take_folders_in_turn() {
         .for_each(|name| fs::create_dir(place.0.path().join("data").join(name)).unwrap());
     let text = "[global]\nsize=8k\n[make]\ndirectory=x:y\nnumjobs=2\ncreate_only=1\nfilename_format=f$jobnum\n\
                 [a]\nrw=write\nfilename=x/f0\nverify=md5\nthinktime=100ms\n\
-                [b]\nfilename=x/f0\nverify=md5\nwait_for=a\n[never]\nflow=1";
+                [b]\nfilename=x/f0\nverify=md5\nwait_for=a\n[never]\nzonemode=zbd";
     let output = place.run_file(text, "--section=make --section a --section=b");
     assert_eq!(summary(&output)[2..], ["a 0 0 2 8192", "b 0 2 0 8192"]);
     assert_eq!(fs::metadata(place.0.path().join("data/y/f1")).unwrap().len(), 8192);
     assert!(
         messages(&place.run("data --size=8k --rate=16k --rate_min=1M")).contains("below rate_min")
     );
+}
+
+#[test]
+fn jobs_of_a_flow_keep_their_proportion() {
+    let text = "[global]\nsize=64k\nbs=1k\nexitall\n[light]\nflow=1\nio_size=200k\n\
+                [heavy]\nflow=8\nio_size=1T\nrate_iops=5000";
+    let jobs = &json(&Place::new().run_file(text, ""))["jobs"];
+    let heavy = jobs[1]["read"]["total_ios"].as_u64().unwrap();
+    assert!(heavy >= 8 * (200 - 17), "{heavy}");
+}
+
+#[test]
+fn exitall_reaches_as_far_as_exit_what_says() {
+    let place = Place::new();
+    let run = |reach: &str, other_group: &str| {
+        let text = format!(
+            "[global]\nsize=8k\n[short]\nexitall\nexit_what={reach}\n[endless]\nio_size=1P\n\
+             [apart]\nnew_group\n{other_group}\n[later]\nstonewall"
+        );
+        summary(&place.run_file(&text, ""))[2..].to_vec()
+    };
+    assert_eq!(run("group", "startdelay=200ms"), ["apart 1 2 0 8192", "later 2 2 0 8192"]);
+    assert_eq!(run("stonewall", "startdelay=1h"), ["apart 1 0 0 0", "later 2 2 0 8192"]);
+    assert_eq!(run("all", "startdelay=1h"), ["apart 1 0 0 0"]);
+}
+
+#[test]
+fn an_endless_job_ends_at_its_steady_state_or_its_depth() {
+    let place = Place::new();
+    let endless = "data --json --size=64k --io_size=1P --iodepth=5";
+    let job = |options| json(&place.run(&format!("{endless} {options}")))["jobs"][0].clone();
+    let steady = job("--rate_iops=100 --ss=iops:100% --ss_dur=2 --numjobs=2 --group_reporting");
+    assert_eq!(steady["steadystate"]["attained"], 1);
+    for engine in ["--ioengine=io_uring", "--ioengine=posixaio"] {
+        let options = format!("{engine} --latency_target=1h --latency_window=10ms");
+        let found = json(&place.run(&format!("{endless} {options}")));
+        assert_eq!(found["jobs"][0]["latency_depth"], 5);
+    }
+    for (option, problem) in [("latency_target", "at depth 1"), ("max_latency", "past max_latency")]
+    {
+        let output = place.run(&format!("data --size=4M --bs=4M --loops=9 --{option}=1"));
+        assert!(messages(&output).contains(problem), "{}", messages(&output));
+    }
+}
+
+#[test]
+fn a_job_goes_on_only_after_the_errors_that_it_names() {
+    let (place, served) = (Place::new(), Served::start("rw"));
+    let full = "--name=a --filename=/dev/full --rw=write --json";
+    assert_eq!(summary(&place.run(&format!("{full} --fill_device=1"))), ["a 0 0 0 0"]);
+    assert!(messages(&place.run(&format!("{full} --continue_on_error=all"))).contains("No space"));
+    let ignored = json(&place.run(&format!("{full} --size=12k --ignore_error=,EIO:ENOSPC")));
+    assert_eq!([&ignored["jobs"][0]["total_err"], &ignored["jobs"][0]["first_error"]], [3, 28]);
+
+    let url = format!("nfs://127.0.0.1:{}{}", served.port, served.export.display());
+    for (target, folder) in [("data", place.0.path().join("data")), (&url, served.export.clone())] {
+        let job = format!("{target} --json --name=v --rw=write --size=16k --verify=md5");
+        json(&place.run(&format!("{job} --unlink=0")));
+        let mut bytes = fs::read(folder.join("v.0.0")).unwrap();
+        bytes[5000] ^= 1;
+        fs::write(folder.join("v.0.0"), bytes).unwrap();
+        let check = |kind| place.run(&format!("{job} --verify_only --continue_on_error={kind}"));
+        assert_eq!(check("io").status.code(), Some(1));
+        let counted = &json(&check("verify"))["jobs"][0];
+        assert_eq!([&counted["total_err"], &counted["verified_bytes"]], [1, 12288]);
+    }
+}
+
+#[test]
+fn the_asked_share_of_blocks_repeats_others() {
+    let place = Place::new();
+    let blocks = |name: &str| -> HashSet<Vec<u8>> {
+        let path = place.0.path().join("data").join(name);
+        let bytes = fs::read(&path).unwrap();
+        fs::remove_file(path).unwrap();
+        let zeros = bytes.iter().filter(|byte| **byte == 0).count();
+        assert_eq!(zeros * 100 / bytes.len(), 25);
+        bytes.chunks(1024).map(Vec::from).collect()
+    };
+    for (mode, are_shared) in [("repeat", false), ("working_set", true)] {
+        let text = format!(
+            "[global]\nsize=2000k\nbs=1k\nrw=randwrite\nunlink=0\nverify=md5\ndedupe_percentage=70\n\
+             buffer_compress_percentage=25\ndedupe_mode={mode}\ndedupe_global=1\n[a]\n[b]"
+        );
+        assert_eq!(json(&place.run_file(&text, ""))["jobs"][1]["verified_bytes"], 2_048_000);
+        let (first, second) = (blocks("a.0.0"), blocks("b.0.0"));
+        let distinct = first.union(&second).count();
+        assert!((1100..1300).contains(&distinct), "{mode}: {distinct}");
+        assert_eq!(!first.is_disjoint(&second), are_shared);
+    }
 }

@@ -67,7 +67,7 @@ impl Bench {
 
     pub(crate) fn control(&self) -> Control {
         let (cancel, moved_bytes) = (self.cancel.clone(), self.moved_bytes.clone());
-        Control { cancel, halt: Cancel::default(), moved_bytes }
+        Control { cancel, moved_bytes, ..Control::default() }
     }
 
     /// The outcome of each stream of each workload. If cancelled under load, that is so far.
@@ -150,11 +150,14 @@ impl Bench {
         let is_due = |load: &Workload| load.verifies && load.reads_back && load.pattern.writes();
         let writers: Vec<_> =
             tasks.iter().zip(&mut finished).filter(|(task, _)| is_due(task.workload)).collect();
-        let readers: Vec<_> = writers.iter().map(|(task, _)| task.workload.reader()).collect();
+        let readers: Vec<_> = writers
+            .iter()
+            .map(|(task, done)| (task.workload.reader(), done.writes.clone()))
+            .collect();
         let checks: Vec<_> = (writers.iter().zip(&readers))
-            .map(|((task, done), workload)| Task {
+            .map(|((task, _), (workload, writes))| Task {
                 workload,
-                reads_back: Some((task.workload, done.issued)),
+                reads_back: Some((task.workload, writes)),
                 ..**task
             })
             .collect();
@@ -162,6 +165,7 @@ impl Bench {
             writers.into_iter().zip(phase::run(site.target, &checks, &self.control())?)
         {
             done.outcome.verified_bytes = check.outcome.read.bytes;
+            done.outcome.add_errors(check.outcome.errors);
         }
         Ok(finished)
     }
@@ -191,12 +195,16 @@ impl Bench {
                     name.display()
                 )));
             }
-            None if workload.filenames.is_empty() => self.scratch.unnamed(
-                site,
-                &name,
-                workload,
-                start + size.unwrap_or(workload.block_bytes),
-            )?,
+            None if workload.filenames.is_empty()
+                && (workload.may_create || workload.pattern.writes()) =>
+            {
+                self.scratch.unnamed(
+                    site,
+                    &name,
+                    workload,
+                    start + size.unwrap_or(workload.block_bytes),
+                )?
+            }
             None => self.scratch.named(site, &name, workload)?,
         };
         let size = size.unwrap_or_else(|| workload.found_file_bytes(&chosen, start));
@@ -219,7 +227,9 @@ impl Bench {
         if filled < file.region.end {
             file.region.end = filled.max(start);
             workload.validate_size(file.region.end - start)?;
-            warnings.push(format!("there was time to fill only {filled} bytes of the file"));
+            if !workload.fills_device {
+                warnings.push(format!("there was time to fill only {filled} bytes of the file"));
+            }
         }
         Ok(file)
     }
@@ -243,7 +253,9 @@ impl Bench {
             (fill.verifies, fill.reads_back) = (workload.verifies, false);
             fill.verify_pattern.clone_from(&workload.verify_pattern);
             fill.compressible_percent = workload.compressible_percent;
-            if matches!(site.target, Target::Remote(_)) {
+            (fill.dedupe, fill.fills_device) = (workload.dedupe.clone(), workload.fills_device);
+            // At depth, a disk that fills up would leave holes.
+            if matches!(site.target, Target::Remote(_)) && !fill.fills_device {
                 fill.depth = REMOTE_LAYOUT_DEPTH;
             }
             if let Some(time) = workload.layout_time {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use crate::folder::ENDLESS_BYTES;
 use crate::scratch::Chosen;
-use crate::workload::Workload;
+use crate::workload::{Pattern, Workload};
 
 /// The size of a stream's new files together, when the workload gives none.
 const DEFAULT_SIZE_BYTES: u64 = 256 << 20;
@@ -32,7 +33,11 @@ impl Workload {
 
     /// The same where it does not, for a stream that starts at `start`.
     pub(crate) fn found_file_bytes(&self, file: &Chosen, start: u64) -> u64 {
-        match file.is_scratch && file.bytes == 0 {
+        let is_unsized = file.is_scratch && file.bytes == 0 || file.bytes == ENDLESS_BYTES;
+        match is_unsized {
+            _ if self.fills_device && (is_unsized || self.pattern == Pattern::Write) => {
+                ENDLESS_BYTES
+            }
             true => (DEFAULT_SIZE_BYTES / self.file_count()).max(self.block_bytes),
             false => {
                 let share = u128::from(file.bytes) * u128::from(self.size_percent) / 100;

@@ -5,22 +5,23 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::plan::Plan;
+use crate::plan::{Plan, Writes};
 use crate::stream::{Control, Finished};
 use crate::target::Target;
-use crate::verify::Stamp;
+use crate::verify::{COMPRESSIBLE_CHUNK_BYTES, Stamp};
 use crate::workload::Workload;
 use crate::{local, remote};
 
-const COMPRESSIBLE_CHUNK_BYTES: usize = 512;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// A regular file or a block device.
+    /// A regular file or a device.
     Data,
     Folder,
     Other,
 }
+
+/// The size of a character device, and of a file that is to fill its file system.
+pub(crate) const ENDLESS_BYTES: u64 = 1 << 60;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
@@ -65,8 +66,8 @@ pub(crate) struct Task<'a> {
     pub workload: &'a Workload,
     pub files: &'a [Assignment],
     pub stream: u64,
-    /// The workload and the number of its operations, whose writes this task reads back.
-    pub reads_back: Option<(&'a Workload, u64)>,
+    /// The workload whose writes this task reads back.
+    pub reads_back: Option<(&'a Workload, &'a Writes)>,
 }
 
 /// The part of a file that a stream covers.
@@ -82,16 +83,15 @@ impl Task<'_> {
     pub fn plan(&self) -> Plan {
         let regions: Vec<_> = self.files.iter().map(|file| file.region.clone()).collect();
         match self.reads_back {
-            Some((writer, operations)) => {
-                Plan::new(writer, &regions, self.stream).reading_back(operations)
-            }
+            Some((writer, writes)) => Plan::new(writer, &regions, self.stream).reading_back(writes),
             None => Plan::new(self.workload, &regions, self.stream),
         }
     }
 
     /// What to write to `file`, or in a workload that only reads, what to find there.
     pub fn stamp(&self, file: &Assignment) -> Option<Stamp> {
-        self.workload.verifies.then(|| Stamp::new(&file.name, &self.workload.verify_pattern))
+        let Workload { verify_pattern, dedupe, .. } = self.workload;
+        self.workload.is_stamped().then(|| Stamp::new(&file.name, verify_pattern, dedupe))
     }
 
     /// Gives each buffer its contents, which also has its pages mapped before the clock starts.

@@ -94,6 +94,12 @@ pub struct Outcome {
     pub(crate) defers_commits: bool,
     /// Read and found to be what was written.
     pub(crate) verified_bytes: u64,
+    /// The failures that it went on after: how many, and the `errno` of the first.
+    pub(crate) errors: Option<(u64, i32)>,
+    /// Whether it reached the steady state, if it was to.
+    pub(crate) is_steady: Option<bool>,
+    /// The depth that kept the latency target, if it had one.
+    pub(crate) latency_depth: Option<u32>,
 }
 
 impl Outcome {
@@ -136,12 +142,20 @@ impl Outcome {
         outcomes.into_iter().reduce(Self::with).expect("a workload has at least one stream")
     }
 
+    pub(crate) fn add_errors(&mut self, errors: Option<(u64, i32)>) {
+        let both = self.errors.into_iter().chain(errors);
+        self.errors = both.reduce(|(count, first), (more, _)| (count + more, first));
+    }
+
     fn with(mut self, other: Self) -> Self {
         self.cache = self.cache.combine(self.read.bytes, other.cache, other.read.bytes);
         self.read.add(&other.read);
         self.write.add(&other.write);
         self.sync.add(&other.sync);
         self.verified_bytes += other.verified_bytes;
+        self.add_errors(other.errors);
+        self.is_steady = self.is_steady.or(other.is_steady);
+        self.latency_depth = self.latency_depth.or(other.latency_depth);
         self.elapsed = self.elapsed.max(other.elapsed);
         self.stream_time += other.stream_time;
         self.cpu.user += other.cpu.user;

@@ -17,6 +17,15 @@ pub(crate) enum Next {
     Done,
 }
 
+/// What a run of a plan has left to read back.
+#[derive(Clone, Debug)]
+pub(crate) struct Writes {
+    /// Its reads included.
+    operations: u64,
+    /// For each file, where the first write that failed was to go.
+    intact_ends: Vec<u64>,
+}
+
 pub(crate) struct Plan {
     workload: Workload,
     picker: Picker,
@@ -26,6 +35,7 @@ pub(crate) struct Plan {
     chosen: Option<Direction>,
     /// The ramp's included.
     issued: u64,
+    intact_ends: Vec<u64>,
     /// When the next read and the next write may start.
     due_seconds: [f64; 2],
     /// What is still to be issued in the measured time.
@@ -53,6 +63,7 @@ impl Plan {
             arrivals: Rng::with_seed(!stream),
             chosen: None,
             issued: 0,
+            intact_ends: vec![u64::MAX; regions.len()],
             due_seconds: [0.0; 2],
             remaining_bytes: pass.saturating_mul(loops),
             remaining_operations: workload
@@ -66,9 +77,18 @@ impl Plan {
         }
     }
 
-    /// Reads what the first `operations` of this plan write.
-    pub fn reading_back(self, operations: u64) -> Self {
-        Self { reads_back: true, remaining_operations: operations, ..self }
+    /// Reads what a run of this plan wrote.
+    pub fn reading_back(self, writes: &Writes) -> Self {
+        let Writes { operations, intact_ends } = writes.clone();
+        Self { reads_back: true, remaining_operations: operations, intact_ends, ..self }
+    }
+
+    /// Notes that `operation` moved only `bytes`.
+    pub fn fell_short(&mut self, operation: Operation, bytes: usize) {
+        if operation.direction == Direction::Write {
+            let end = &mut self.intact_ends[operation.file];
+            *end = (operation.offset + bytes as u64).min(*end);
+        }
     }
 
     /// `elapsed` counts from the start of the ramp.
@@ -76,16 +96,11 @@ impl Plan {
         if self.reads_back {
             return self.next_written().map_or(Next::Done, Next::Transfer);
         }
-        if let Some((every, durability)) = self.workload.sync_every
-            && self.unsynced_writes >= every
-        {
+        if let Some(durability) = self.due_sync() {
             self.unsynced_writes = 0;
             return Next::Sync(durability, self.last_written);
         }
-        let ramp = self.workload.ramp;
-        let left = self.workload.runtime.map(|runtime| (ramp + runtime).saturating_sub(elapsed));
-        if self.remaining_bytes.min(self.remaining_operations) == 0 || left == Some(Duration::ZERO)
-        {
+        if self.is_done(elapsed) {
             return Next::Done;
         }
         if std::mem::take(&mut self.is_due_to_think) {
@@ -98,11 +113,28 @@ impl Plan {
             && due > elapsed
         {
             self.chosen = Some(direction);
-            return Next::Wait((due - elapsed).min(left.unwrap_or(Duration::MAX)));
+            return Next::Wait((due - elapsed).min(self.time_left(elapsed)));
         }
         let operation = self.picker.pick(direction);
-        self.count(operation, elapsed >= ramp);
+        self.count(operation, elapsed >= self.workload.ramp);
         Next::Transfer(operation)
+    }
+
+    pub fn is_done(&self, elapsed: Duration) -> bool {
+        let is_spent = self.remaining_bytes.min(self.remaining_operations) == 0;
+        (is_spent || self.time_left(elapsed).is_zero())
+            && !self.reads_back
+            && self.due_sync().is_none()
+    }
+
+    fn due_sync(&self) -> Option<Durability> {
+        let (every, durability) = self.workload.sync_every?;
+        (self.unsynced_writes >= every).then_some(durability)
+    }
+
+    fn time_left(&self, elapsed: Duration) -> Duration {
+        let Workload { ramp, runtime, .. } = self.workload;
+        runtime.map_or(Duration::MAX, |runtime| (ramp + runtime).saturating_sub(elapsed))
     }
 
     fn count(&mut self, Operation { direction, file, bytes, .. }: Operation, is_measured: bool) {
@@ -133,20 +165,22 @@ impl Plan {
             self.remaining_operations -= 1;
             let direction = self.picker.direction();
             let operation = self.picker.pick(direction);
-            if direction == Direction::Write {
+            let end = operation.offset + operation.bytes as u64;
+            if direction == Direction::Write && end <= self.intact_ends[operation.file] {
                 return Some(Operation { direction: Direction::Read, ..operation });
             }
         }
         None
     }
 
-    pub fn issued(&self) -> u64 {
-        self.issued
+    pub fn writes(&self) -> Writes {
+        Writes { operations: self.issued, intact_ends: self.intact_ends.clone() }
     }
 
-    /// As [`Picker::written`].
+    /// As [`Picker::written`], up to the first write that failed.
     pub fn written(&self) -> Vec<Range<u64>> {
-        self.picker.written()
+        let ranges = self.picker.written().into_iter().zip(&self.intact_ends);
+        ranges.map(|(range, intact_end)| range.start..range.end.min(*intact_end)).collect()
     }
 }
 

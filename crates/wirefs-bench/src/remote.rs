@@ -19,6 +19,7 @@ use crate::plan::Next;
 use crate::stream::{Control, Finished, HEARTBEAT, Stream, lock};
 use crate::usage::Crew;
 use crate::verify::Stamp;
+use crate::workload::Workload;
 
 /// How long a stopped run, or a farewell, waits for a server that may be dead.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -163,20 +164,29 @@ impl Folder for RemoteFolder {
         };
         let files = task.files.iter().map(open).collect::<Result<_>>()?;
         let mut fill = task.filler();
-        let mut block = |is_used: bool| {
-            let buffer = |length| {
-                let mut buffer = self.client.buffer(length).doing(|| "get a buffer".into())?;
-                fill(&mut buffer);
-                Ok(buffer)
-            };
-            let lengths = workload.block_parts(Buffer::MAX_LEN).filter(|_| is_used);
-            lengths.map(buffer).collect::<Result<Vec<_>>>()
+        let mut block = |is_used| match is_used {
+            true => block(&self.client, workload, &mut fill),
+            false => Ok(Vec::new()),
         };
         let source = block(workload.pattern.writes())?;
         let lane = |_| Ok(Lane { sink: block(workload.pattern.reads())?, source: source.clone() });
         let lanes = (0..workload.depth).map(lane).collect::<Result<_>>()?;
         Ok(Box::new(RemoteEngine { folder: self, task, files, lanes }))
     }
+}
+
+/// The buffers of one operation.
+fn block(
+    client: &Client,
+    workload: &Workload,
+    mut fill: impl FnMut(&mut [u8]),
+) -> Result<Vec<Buffer>> {
+    let buffer = |length| {
+        let mut buffer = client.buffer(length).doing(|| "get a buffer".into())?;
+        fill(&mut buffer);
+        Ok(buffer)
+    };
+    workload.block_parts(Buffer::MAX_LEN).map(buffer).collect()
 }
 
 struct RemoteEngine<'a> {
@@ -200,9 +210,9 @@ struct OpenFile {
 }
 
 struct Shared {
+    client: Client,
+    workload: Workload,
     files: Vec<OpenFile>,
-    checks_reads: bool,
-    is_stable: bool,
     stream: Mutex<Stream>,
 }
 
@@ -212,17 +222,13 @@ impl Engine for RemoteEngine<'_> {
         let workload = task.workload;
         let crew = Crew::of_this_thread(folder.has_workers);
         let stream = Mutex::new(Stream::start(workload, task.plan(), crew, control.clone()));
-        let shared = Arc::new(Shared {
-            files,
-            checks_reads: workload.checks_reads(),
-            is_stable: workload.synchronous.is_some(),
-            stream,
-        });
+        let client = folder.client.clone();
+        let shared = Arc::new(Shared { client, workload: workload.clone(), files, stream });
         let load = async {
             let lanes: JoinSet<_> =
                 lanes.into_iter().map(|lane| lane.run(shared.clone())).collect();
             lanes.join_all().await.into_iter().collect::<Result<()>>()?;
-            if lock(&shared.stream).needs_final_sync(workload) {
+            if lock(&shared.stream).needs_final_sync() {
                 try_join_all((0..shared.files.len()).map(|file| shared.sync(file))).await?;
             }
             Ok(lock(&shared.stream).finish("nfs"))
@@ -275,9 +281,8 @@ async fn unless_abandoned<T>(
 impl Shared {
     async fn sync(&self, file: usize) -> Result<()> {
         let (started, OpenFile { file, name, .. }) = (Instant::now(), &self.files[file]);
-        file.sync().await.doing(|| format!("sync {}", name.display()))?;
-        lock(&self.stream).synced(started);
-        Ok(())
+        let result = file.sync().await.doing(|| format!("sync {}", name.display()));
+        lock(&self.stream).synced(result, started)
     }
 
     async fn write(
@@ -289,7 +294,7 @@ impl Shared {
         let (OpenFile { file, stamp, .. }, mut buffer) = (&self.files[file], source.clone());
         buffer.set_len(len);
         stamp.iter().for_each(|stamp| stamp.fill(&mut buffer, offset));
-        match self.is_stable {
+        match self.workload.synchronous.is_some() {
             true => Ok(file.write_stable_at(buffer, offset).await?),
             false => Ok(file.write_at(buffer, offset).await?),
         }
@@ -306,7 +311,9 @@ impl Shared {
         let data = file.read_at(sink, offset).await?;
         match stamp {
             _ if data.len() < len => Err(io::ErrorKind::UnexpectedEof.into()),
-            Some(stamp) if self.checks_reads => stamp.check(&data, offset).map(|()| data),
+            Some(stamp) if self.workload.checks_reads() => {
+                stamp.check(&data, offset).map(|()| data)
+            }
             _ => Ok(data),
         }
     }
@@ -324,9 +331,14 @@ impl Lane {
         loop {
             match next {
                 Next::Transfer(operation) => {
-                    let moved = self.transfer(shared, operation).await;
-                    moved.doing(|| operation.describe(&shared.files[operation.file].name))?;
-                    (now, next) = Stream::advance(&shared.stream, operation, operation.bytes, now);
+                    let moved = self.transfer(shared, operation).await.map(|()| operation.bytes);
+                    let moved =
+                        moved.doing(|| operation.describe(&shared.files[operation.file].name));
+                    if moved.is_err() && operation.direction == Direction::Read {
+                        // A read that fails keeps its buffers.
+                        self.sink = block(&shared.client, &shared.workload, |_| ())?;
+                    }
+                    (now, next) = Stream::advance(&shared.stream, operation, moved, now)?;
                     continue;
                 }
                 Next::Sync(_, file) => shared.sync(file).await?,

@@ -48,7 +48,7 @@ impl Scratch {
                 Ok(Chosen { name: name.to_owned(), bytes: entry.bytes, is_scratch: false })
             }
             Some(_) => Err(workload.invalid(format!(
-                "{} is neither a file nor a block device",
+                "{} is neither a file nor a device",
                 site.folder.full_name(name).display()
             ))),
             None => site.folder.named("create", name, self.create(site, name, workload)),

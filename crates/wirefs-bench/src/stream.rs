@@ -7,35 +7,49 @@ use std::time::{Duration, Instant};
 
 use crate::cache::Cache;
 use crate::cancel::Cancel;
+use crate::depth::{DepthSearch, Step};
+use crate::error::{Error, Result};
+use crate::flow::Flow;
 use crate::outcome::{Outcome, Transfers};
-use crate::picker::Operation;
-use crate::plan::{Next, Plan};
+use crate::picker::{Direction, Operation};
+use crate::plan::{Next, Plan, Writes};
+use crate::steady::Window;
 use crate::usage::{Crew, Usage};
 use crate::workload::Workload;
+use crate::{tolerance, units};
 
 /// How often a stream publishes its progress, and the longest that it sleeps without looking up.
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(50);
+const LEAST_FLOW_SLEEP: Duration = Duration::from_micros(50);
 
 /// What the streams that run together share.
 #[derive(Clone, Default)]
 pub(crate) struct Control {
     pub cancel: Cancel,
-    /// Set when a stream fails, or ends a job that stops the others.
+    /// Set when a stream fails, or ends a job that stops all the others.
     pub halt: Cancel,
+    /// The same for the streams of one group.
+    pub group_halt: Cancel,
     pub moved_bytes: Arc<AtomicU64>,
+    pub flow: Option<Flow>,
+    pub steady_window: Option<Arc<Mutex<Window>>>,
 }
 
 impl Control {
     pub fn is_stopped(&self) -> bool {
-        self.cancel.is_cancelled() || self.halt.is_cancelled()
+        [&self.cancel, &self.halt, &self.group_halt].into_iter().any(Cancel::is_cancelled)
     }
 }
 
 pub(crate) struct Stream {
     pub control: Control,
+    workload: Workload,
     plan: Plan,
-    checks_reads: bool,
     crew: Crew,
+    depth_search: Option<DepthSearch>,
+    in_flight: u32,
+    /// It has found what it ran for: a full device, a steady state or a depth.
+    has_ended: bool,
     started: Instant,
     /// `None` once the ramp is over.
     ramp: Option<Duration>,
@@ -44,7 +58,9 @@ pub(crate) struct Stream {
     transfers: [Transfers; 2],
     syncs: Transfers,
     short_transfers: u64,
-    unpublished_bytes: u64,
+    errors: Option<(u64, i32)>,
+    /// Bytes and operations.
+    unpublished: (u64, u64),
     publish_at: Instant,
 }
 
@@ -55,7 +71,7 @@ pub(crate) struct Finished {
     pub fetched_bytes: u64,
     /// For each file.
     pub written: Vec<Range<u64>>,
-    pub issued: u64,
+    pub writes: Writes,
 }
 
 impl Stream {
@@ -63,12 +79,14 @@ impl Stream {
     pub fn start(workload: &Workload, plan: Plan, crew: Crew, control: Control) -> Self {
         let (transfers, syncs, usage_before) =
             (Default::default(), Transfers::default(), crew.usage());
-        let now = Instant::now();
+        let (workload, now) = (workload.clone(), Instant::now());
         Self {
             control,
             plan,
-            checks_reads: workload.checks_reads(),
             crew,
+            depth_search: DepthSearch::new(workload.latency_target, workload.depth, now),
+            in_flight: 0,
+            has_ended: false,
             started: now,
             ramp: Some(workload.ramp).filter(|ramp| !ramp.is_zero()),
             measured_from: now,
@@ -76,61 +94,152 @@ impl Stream {
             transfers,
             syncs,
             short_transfers: 0,
-            unpublished_bytes: 0,
+            errors: None,
+            unpublished: (0, 0),
             publish_at: now,
+            workload,
         }
     }
 
     pub fn next(&mut self, now: Instant) -> Next {
-        if self.control.is_stopped() {
+        let next = self.choose(now);
+        match next {
+            Next::Transfer(_) => {
+                self.in_flight += 1;
+                self.control.flow.iter().for_each(Flow::advance);
+            }
+            Next::Wait(time) => return Next::Wait(time.min(HEARTBEAT)),
+            Next::Sync(..) => {}
+            Next::Done => {
+                self.has_ended = true;
+                self.control.flow.iter().for_each(Flow::leave);
+            }
+        }
+        next
+    }
+
+    fn choose(&mut self, now: Instant) -> Next {
+        if self.has_ended || self.control.is_stopped() {
             return Next::Done;
         }
         let elapsed = now.saturating_duration_since(self.started);
         if self.ramp.take_if(|ramp| elapsed >= *ramp).is_some() {
-            self.usage_before = self.crew.usage();
-            self.measured_from = now;
+            self.measure_from(now);
         }
-        match self.plan.next(elapsed) {
-            Next::Wait(time) => Next::Wait(time.min(HEARTBEAT)),
-            next => next,
+        if self.plan.is_done(elapsed) {
+            return Next::Done;
+        }
+        if self.depth_search.as_ref().is_some_and(|search| self.in_flight >= search.depth) {
+            return Next::Wait(HEARTBEAT);
+        }
+        if self.control.flow.as_ref().is_some_and(Flow::is_ahead) {
+            return Next::Wait(self.workload.flow.sleep.max(LEAST_FLOW_SLEEP));
+        }
+        self.plan.next(elapsed)
+    }
+
+    fn measure_from(&mut self, now: Instant) {
+        (self.transfers, self.syncs) = Default::default();
+        (self.usage_before, self.measured_from) = (self.crew.usage(), now);
+    }
+
+    /// Counts a transfer that has ended. It fails if the workload does not go on after `moved`.
+    pub fn transferred(
+        &mut self,
+        operation: Operation,
+        moved: Result<usize>,
+        time: Range<Instant>,
+    ) -> Result<()> {
+        self.in_flight -= 1;
+        let bytes = match moved {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                self.plan.fell_short(operation, 0);
+                return self.tolerate(operation.direction, error);
+            }
+        };
+        if bytes < operation.bytes {
+            self.plan.fell_short(operation, bytes);
+            self.short_transfers += u64::from(!self.workload.fills_device);
+        }
+        if self.ramp.is_none() {
+            self.transfers[operation.direction as usize]
+                .record(bytes as u64, time.end - time.start);
+        }
+        self.publish(bytes as u64, time.end);
+        self.judge_latency(&time)
+    }
+
+    fn tolerate(&mut self, direction: Direction, error: Error) -> Result<()> {
+        let Error::Io { source, .. } = &error else { return Err(error) };
+        let errno = tolerance::errno_of(source);
+        if self.workload.fills_device && tolerance::is_full(errno) {
+            self.has_ended = true;
+        } else if self.workload.tolerance.allows(direction, errno) {
+            self.errors.get_or_insert((0, errno.raw_os_error())).0 += 1;
+        } else {
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, bytes: u64, now: Instant) {
+        self.unpublished = (self.unpublished.0 + bytes, self.unpublished.1 + 1);
+        if now < self.publish_at {
+            return;
+        }
+        let (bytes, operations) = std::mem::take(&mut self.unpublished);
+        self.control.moved_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.publish_at = now + HEARTBEAT;
+        if let Some(window) = self.control.steady_window.as_ref().filter(|_| self.ramp.is_none()) {
+            let mut window = lock(window);
+            window.record(now, bytes, operations);
+            self.has_ended |= window.is_steady;
         }
     }
 
-    pub fn transferred(&mut self, operation: Operation, bytes: usize, time: Range<Instant>) {
-        self.short_transfers += u64::from(bytes < operation.bytes);
-        let bytes = bytes as u64;
-        if self.ramp.is_none() {
-            self.transfers[operation.direction as usize].record(bytes, time.end - time.start);
+    fn judge_latency(&mut self, time: &Range<Instant>) -> Result<()> {
+        let latency = time.end - time.start;
+        if self.workload.most_latency.is_some_and(|most| latency > most) {
+            let problem = format!("an operation took {}, past max_latency", units::time(latency));
+            return Err(self.workload.invalid(problem));
         }
-        self.unpublished_bytes += bytes;
-        if time.end >= self.publish_at {
-            let bytes = std::mem::take(&mut self.unpublished_bytes);
-            self.control.moved_bytes.fetch_add(bytes, Ordering::Relaxed);
-            self.publish_at = time.end + HEARTBEAT;
+        let search = self.depth_search.as_mut().filter(|_| !self.has_ended);
+        match search.map_or(Step::GoOn, |search| search.record(time)) {
+            Step::GoOn => {}
+            Step::MeasureFromHere => self.measure_from(time.end),
+            Step::Finish => self.has_ended = true,
+            Step::Unreachable => {
+                return Err(self.workload.invalid("latency_target is missed even at depth 1"));
+            }
         }
+        Ok(())
     }
 
     /// Counts a transfer that has just ended and picks the next step, under one lock.
     pub fn advance(
         stream: &Mutex<Self>,
         operation: Operation,
-        bytes: usize,
+        moved: Result<usize>,
         issued: Instant,
-    ) -> (Instant, Next) {
+    ) -> Result<(Instant, Next)> {
         let now = Instant::now();
         let mut stream = lock(stream);
-        stream.transferred(operation, bytes, issued..now);
-        (now, stream.next(now))
+        stream.transferred(operation, moved, issued..now)?;
+        Ok((now, stream.next(now)))
     }
 
-    pub fn needs_final_sync(&self, workload: &Workload) -> bool {
-        workload.end_fsync && workload.pattern.writes() && !self.control.cancel.is_cancelled()
+    pub fn needs_final_sync(&self) -> bool {
+        let Workload { end_fsync, pattern, .. } = self.workload;
+        end_fsync && pattern.writes() && !self.control.cancel.is_cancelled()
     }
 
-    pub fn synced(&mut self, since: Instant) {
-        if self.ramp.is_none() {
+    /// As [`Self::transferred`], for a sync.
+    pub fn synced(&mut self, result: Result<()>, since: Instant) -> Result<()> {
+        if self.ramp.is_none() && result.is_ok() {
             self.syncs.record(0, since.elapsed());
         }
+        result.or_else(|error| self.tolerate(Direction::Write, error))
     }
 
     /// Stops the clock. The stream's helper threads must still be alive, to be counted.
@@ -141,7 +250,7 @@ impl Stream {
         let short = self.short_transfers;
         let warning = (short > 0).then(|| format!("{short} operations moved less than a block"));
         let outcome = Outcome {
-            verified_bytes: if self.checks_reads { read.bytes } else { 0 },
+            verified_bytes: if self.workload.checks_reads() { read.bytes } else { 0 },
             read,
             write,
             elapsed,
@@ -153,16 +262,19 @@ impl Stream {
             stream_time: elapsed,
             connection: None,
             defers_commits: false,
+            errors: self.errors,
+            is_steady: self.control.steady_window.as_ref().map(|window| lock(window).is_steady),
+            latency_depth: self.depth_search.as_ref().map(|search| search.depth),
         };
         Finished {
             outcome,
             fetched_bytes,
             written: self.plan.written(),
-            issued: self.plan.issued(),
+            writes: self.plan.writes(),
         }
     }
 }
 
-pub(crate) fn lock(stream: &Mutex<Stream>) -> MutexGuard<'_, Stream> {
-    stream.lock().unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::choices::{BlockSizes, Distribution, FileOrder};
+use crate::depth::LatencyTarget;
 use crate::error::{Error, Result};
+use crate::flow::Membership;
+use crate::steady::SteadyState;
+use crate::tolerance::Tolerance;
+use crate::verify::Dedupe;
 
 const MAX_DEPTH: u32 = 4096;
 const MAX_STREAMS: u32 = 4096;
@@ -73,6 +78,15 @@ pub(crate) enum Queueing {
     ByDepth,
     Ring,
     Threads,
+}
+
+/// The streams that are stopped when one ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Group,
+    Running,
+    /// Those that are still to start too.
+    All,
 }
 
 /// One load: some identical streams, each on a thread of its own.
@@ -160,7 +174,19 @@ pub struct Workload {
     pub(crate) repeat_blocks: bool,
     pub(crate) seed: u64,
     pub(crate) zero_data: bool,
+    pub(crate) dedupe: Dedupe,
+    /// Its number among fio's groups.
+    pub(crate) group: u32,
+    pub(crate) group_reporting: bool,
     pub(crate) stops_others: bool,
+    pub(crate) stop_reach: Reach,
+    pub(crate) flow: Membership,
+    pub(crate) steady_state: SteadyState,
+    pub(crate) latency_target: LatencyTarget,
+    pub(crate) most_latency: Option<Duration>,
+    pub(crate) tolerance: Tolerance,
+    /// It ends when the file system is full, which is no failure.
+    pub(crate) fills_device: bool,
     pub(crate) keep_files: bool,
 }
 
@@ -224,7 +250,17 @@ impl Workload {
             repeat_blocks: false,
             seed: 0,
             zero_data: false,
+            dedupe: Dedupe::default(),
+            group: 0,
+            group_reporting: false,
             stops_others: false,
+            stop_reach: Reach::Group,
+            flow: Membership::default(),
+            steady_state: SteadyState::default(),
+            latency_target: LatencyTarget::default(),
+            most_latency: None,
+            tolerance: Tolerance::default(),
+            fills_device: false,
             keep_files: false,
         }
     }
@@ -264,12 +300,16 @@ impl Workload {
             .max(self.ramp)
             .max(self.start_delay)
             .max(self.think_time)
+            .max(self.steady_state.ramp)
             > MAX_TIME
         {
             return Err(self.invalid("a time is longer than ten years"));
         }
         if self.time_based && self.runtime.is_none() {
             return Err(self.invalid("time_based needs a runtime"));
+        }
+        if self.fills_device && self.pattern == Pattern::RandomWrite && self.size_bytes.is_none() {
+            return Err(self.invalid("random writes cannot fill a device without a size"));
         }
         if self.filenames.is_empty() && self.name.contains('/') {
             return Err(self.invalid("a name with a slash cannot name a file; add filename="));
@@ -290,8 +330,15 @@ impl Workload {
             engine,
             verifies: true,
             verify_pattern,
+            dedupe: self.dedupe.clone(),
+            tolerance: self.tolerance.clone(),
             ..Self::new(Pattern::Read, self.block_bytes, 0)
         }
+    }
+
+    /// Whether each block has contents of its own.
+    pub(crate) fn is_stamped(&self) -> bool {
+        self.verifies || self.dedupe.percent > 0
     }
 
     /// One that also writes may read what was there before.

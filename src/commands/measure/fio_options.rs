@@ -9,11 +9,7 @@ use wirefs_bench::fio::{IGNORED_OPTIONS, OPTIONS};
 const BARE: &str = "\0";
 
 /// `section`, and those that are taken here to be refused in plain words, not as misspellings.
-#[rustfmt::skip]
-const OTHERS: &[&str] = &[
-    "section", "continue_on_error", "dedupe_percentage", "fill_device", "flow", "latency_target",
-    "steadystate", "zonemode",
-];
+const OTHERS: &[&str] = &["section", "read_iolog", "zonemode"];
 
 /// fio also takes its long options with one dash.
 pub fn with_two_dashes(

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::choices::BlockSizes;
 use crate::error::Result;
 use crate::folder::{Folder, Kind};
+use crate::verify::key_of;
 use crate::workload::{Pattern, Queueing, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +29,10 @@ pub(super) struct Job {
     pub kb_base: u64,
     pub stonewall: bool,
     pub new_group: bool,
-    pub group_reporting: bool,
+    pub verify_only: bool,
+    pub dedupes_working_set: bool,
+    pub working_set_percent: u64,
+    pub dedupe_global: bool,
     pub percentiles: Option<Vec<f64>>,
     /// Every option that applies to it, as written.
     pub written: Vec<(String, String)>,
@@ -47,7 +51,10 @@ impl Default for Job {
             kb_base: 1024,
             stonewall: false,
             new_group: false,
-            group_reporting: false,
+            verify_only: false,
+            dedupes_working_set: false,
+            working_set_percent: 5,
+            dedupe_global: false,
             percentiles: None,
             written: Vec::new(),
         }
@@ -66,6 +73,11 @@ impl Job {
         ];
         load.block_bytes = sizes[0].bounds().1.max(sizes[1].bounds().1);
         load.block_sizes = Some(sizes.map(Clone::clone));
+        if self.verify_only {
+            load.pattern =
+                if load.pattern.is_random() { Pattern::RandomRead } else { Pattern::Read };
+            (load.verifies, load.may_create) = (true, false);
+        }
         if load.file_bytes.is_some() {
             load.io_bytes = load.io_bytes.or(load.size_bytes);
         }
@@ -90,7 +102,37 @@ impl Job {
                 load.depth = 1;
             }
         }
-        load.validate().map(|()| load)
+        load.validate()?;
+        self.add_dedupe(&mut load).map(|()| load)
+    }
+
+    fn add_dedupe(&self, load: &mut Workload) -> Result<()> {
+        let block_bytes = load.least_block_bytes();
+        (load.dedupe.block_bytes, load.dedupe.compressible_percent) =
+            (block_bytes, load.compressible_percent);
+        if self.dedupes_working_set && load.dedupe.percent > 0 {
+            let size = load.given_file_bytes(0, 0);
+            let size = size.ok_or_else(|| load.invalid("dedupe_mode=working_set needs a size"))?;
+            load.dedupe.working_set_blocks =
+                Some(size / 100 * self.working_set_percent / block_bytes);
+        }
+        Ok(())
+    }
+}
+
+/// Works out what depends on the jobs around each one.
+pub(super) fn relate(jobs: &mut [Job]) {
+    let shares = |job: &Job| job.dedupe_global && job.load.dedupe.working_set_blocks.is_some();
+    let keys = jobs.iter().filter(|job| shares(job)).flat_map(|Job { load, .. }| {
+        (0..load.streams).map(|stream| key_of(&load.file_name(stream.into(), 0)))
+    });
+    let (keys, mut group) = (keys.collect::<Vec<_>>(), 0);
+    for (index, job) in jobs.iter_mut().enumerate() {
+        group += u32::from((job.stonewall || job.new_group) && index > 0);
+        job.load.group = group;
+        if shares(job) {
+            job.load.dedupe.shared_keys.clone_from(&keys);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Jobs in fio's language, from a job file or the command line, and their report.
 
 mod compound;
+mod endings;
 mod file;
 mod job;
 mod options;
@@ -18,6 +19,7 @@ use self::report::Entry;
 use crate::error::{Error, Result};
 use crate::folder::{self, Purpose};
 use crate::outcome::Outcome;
+use crate::workload::Reach;
 use crate::{Bench, Target, Workload};
 
 /// Jobs that have been read and checked, and placed on a target.
@@ -49,6 +51,7 @@ impl Jobs {
                 })
                 .map_err(|error| with_warnings(error, &warnings))?;
         }
+        job::relate(&mut jobs);
         for (index, job) in jobs.iter().enumerate() {
             let is_earlier = |name: &&String| jobs[..index].iter().any(|it| it.load.name == **name);
             if let Some(name) = job.load.waits_for.as_ref().filter(|name| !is_earlier(name)) {
@@ -79,7 +82,6 @@ impl Jobs {
     /// Runs the jobs. If the bench is cancelled under load, the report covers what had run.
     pub fn run(&self, bench: &mut Bench) -> Result<Report> {
         let mut report = Report::new(self.warnings.clone());
-        let mut group = 0;
         for phase in self.jobs.chunk_by(|_, next| !next.stonewall) {
             let loads: Vec<_> = phase.iter().map(|job| job.load.clone()).collect();
             let outcomes = match bench.run_together(&self.target, &loads) {
@@ -87,8 +89,10 @@ impl Jobs {
                 result => result?,
             };
             for (job, streams) in phase.iter().zip(outcomes) {
-                group += u32::from((job.stonewall || job.new_group) && !report.entries.is_empty());
-                streams.into_iter().for_each(|outcome| add(&mut report, job, group, outcome));
+                streams.into_iter().for_each(|outcome| add(&mut report, job, outcome));
+            }
+            if loads.iter().any(|load| load.stops_others && load.stop_reach == Reach::All) {
+                break;
             }
         }
         report.interrupted = bench.check_cancelled().is_err();
@@ -135,13 +139,14 @@ fn confine(jobs: &mut [Job], target: &Target, warnings: &mut Vec<String>) -> Res
     jobs.iter_mut().try_for_each(|job| job::confine(&mut job.load, &*folder, &prefixes, warnings))
 }
 
-fn add(report: &mut Report, job: &Job, group: u32, mut outcome: Outcome) {
+fn add(report: &mut Report, job: &Job, mut outcome: Outcome) {
     let mut streams = 1;
-    let merges = |last: &mut Entry| job.group_reporting && last.group == group;
+    let merges =
+        |last: &mut Entry| job.load.group_reporting && last.job.load.group == job.load.group;
     let mut job = job.clone();
     if let Some(last) = report.entries.pop_if(merges) {
         (outcome, streams, job) =
             (Outcome::sum([last.outcome, outcome]), last.streams + 1, last.job);
     }
-    report.entries.push(Entry { job, group, streams, outcome });
+    report.entries.push(Entry { job, streams, outcome });
 }

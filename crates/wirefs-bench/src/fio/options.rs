@@ -1,5 +1,6 @@
 //! fio's options: those that wirefs honours, and what each one sets.
 
+use super::endings::{ERROR_KINDS, REACHES};
 use super::job::{IoEngine, Job};
 use super::values::{Parsed, Value};
 use crate::choices::FileOrder;
@@ -87,6 +88,8 @@ pub const OPTIONS: &[OptionSpec] = options! {
         |job, value| job.load.verifies = value.choice(VERIFY_KINDS)?;
     "do_verify", "0|1", "Read back what was written [default: 1]",
         |job, value| job.load.reads_back = value.switch()?;
+    "verify_only", "0|1", "Write nothing, and check the files that an earlier run kept",
+        |job, value| job.verify_only = value.switch()?;
     "verify_pattern", "BYTES", "What verify writes: 0xDIGITS or \"TEXT\"",
         |job, value| (job.load.verify_pattern, job.load.verifies) = (value.bytes()?, true);
     "random_distribution", "KIND", "random, zipf:THETA, pareto:POWER, normal:PERCENT or zoned:%/%:...",
@@ -103,6 +106,42 @@ pub const OPTIONS: &[OptionSpec] = options! {
         |job, value| update(&mut job.load.least_bytes_per_second, value.pair(Value::size_of)?, non_zero);
     "buffer_compress_percentage", "PERCENT", "The share of zeros in what is written",
         |job, value| job.load.compressible_percent = percent(value)?;
+    "dedupe_percentage", "PERCENT", "The share of written blocks that repeat another",
+        |job, value| job.load.dedupe.percent = percent(value)?;
+    "dedupe_mode", "KIND", "They repeat the block before them, or one of a working_set [default: repeat]",
+        |job, value| job.dedupes_working_set = value.choice(&[("repeat", false), ("working_set", true)])?;
+    "dedupe_working_set_percentage", "PERCENT", "The working set's share of a file [default: 5]",
+        |job, value| job.working_set_percent = percent(value)?;
+    "dedupe_global", "0|1", "Share the working sets with the other jobs that have this",
+        |job, value| job.dedupe_global = value.switch()?;
+    "flow", "WEIGHT", "Keep the operations of the jobs that have this in proportion",
+        |job, value| job.load.flow.weight = value.count()?;
+    "flow_id", "N", "Which flow the job is part of",
+        |job, value| job.load.flow.id = value.size()?;
+    "flow_sleep", "TIME", "Pause this long, in microseconds, when ahead of the flow",
+        |job, value| job.load.flow.sleep = value.time_in(1)?;
+    "latency_target", "TIME", "Find the greatest depth that keeps this latency, in microseconds",
+        |job, value| job.load.latency_target.latency = value.time_in(1)?;
+    "latency_window", "TIME", "Try each depth this long, in microseconds",
+        |job, value| job.load.latency_target.window = value.time_in(1)?;
+    "latency_percentile", "PERCENT", "The share of operations that must keep it [default: 100]",
+        |job, value| job.load.latency_target.percentile = percentiles(value.text()?)?[0];
+    "latency_run", "0|1", "Go on once that depth is found",
+        |job, value| job.load.latency_target.keeps_running = value.switch()?;
+    "max_latency", "TIME", "Fail if an operation takes longer, in microseconds",
+        |job, value| job.load.most_latency = Some(value.time_in(1)?).filter(|time| !time.is_zero());
+    "steadystate" | "ss", "KIND:LIMIT", "Stop once iops, bw, iops_slope or bw_slope stays within a number or a percentage",
+        |job, value| job.load.steady_state.criterion = Some(value.criterion()?);
+    "steadystate_duration" | "ss_dur", "TIME", "For how long it must",
+        |job, value| job.load.steady_state.window = value.time()?;
+    "steadystate_ramp_time" | "ss_ramp", "TIME", "Run this long before looking",
+        |job, value| job.load.steady_state.ramp = value.time()?;
+    "fill_device" | "fill_fs", "0|1", "Write until the file system is full",
+        |job, value| job.load.fills_device = value.switch()?;
+    "continue_on_error", "KIND", "Count EIO and wrong contents, and go on: none, read, write, io, verify or all",
+        |job, value| job.load.tolerance.continues = value.choice(ERROR_KINDS)?;
+    "ignore_error", "R:R,W:W,V", "Go on after these errors of reads, writes and verifying",
+        |job, value| job.load.tolerance.ignored = value.errno_lists()?;
     "wait_for", "NAME", "Start when that earlier job has ended",
         |job, value| job.load.waits_for = Some(value.text()?.into());
     "offset", "SIZE", "Where in the file to start",
@@ -149,16 +188,18 @@ pub const OPTIONS: &[OptionSpec] = options! {
         |job, value| job.load.seed = value.size()?;
     "zero_buffers", "", "Write zeros instead of random data",
         |job, value| job.load.zero_data = value.switch()?;
-    "thread", "", "Run streams as threads, as wirefs always does",
+    "thread" | "threads", "", "Run streams as threads, as wirefs always does",
         |_job, value| value.switch()?;
     "stonewall" | "wait_for_previous", "", "Wait for the earlier jobs, and start a new group",
         |job, value| job.stonewall = value.switch()?;
     "new_group", "", "Start a new group",
         |job, value| job.new_group = value.switch()?;
     "group_reporting", "", "Report the group as one",
-        |job, value| job.group_reporting = value.switch()?;
-    "exitall", "", "When a stream ends, stop those that run beside it",
+        |job, value| job.load.group_reporting = value.switch()?;
+    "exitall", "", "When a stream ends, stop the others",
         |job, value| job.load.stops_others = value.switch()?;
+    "exit_what", "KIND", "Those of its group, those up to the next stonewall, or all [default: group]",
+        |job, value| job.load.stop_reach = value.choice(REACHES)?;
     "percentile_list", "A:B:...", "The latency percentiles to report",
         |job, value| job.percentiles = Some(percentiles(value.text()?)?);
     "kb_base", "1000|1024", "What k means; KiB means the other [default: 1024]",
@@ -182,6 +223,9 @@ pub const IGNORED_OPTIONS: &[&str] = &[
     "write_lat_log", "log_offset", "log_prio", "io_submit_mode", "iodepth_low", "openfiles",
     "create_on_open", "error_dump", "verify_async", "verify_async_cpus", "verify_backlog",
     "verify_backlog_batch", "verify_dump", "verify_fatal", "verify_interval", "verify_state_save",
+    "prio", "prioclass", "gtod_cpu", "rate_cycle", "softrandommap", "thinktime_spin", "write_hint",
+    "hugepage-size", "log_compression", "log_entries", "log_hist_coarseness", "log_max_value",
+    "log_store_compressed", "log_unix_epoch", "userspace_reap", "verify_offset",
 ];
 
 const PATTERNS: &[(&str, Pattern)] = &[

@@ -1,7 +1,7 @@
 //! The results of jobs, as text and as JSON with fio's keys.
 
-use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{fmt, io};
 
 use serde_json::{Map, Value, json};
 
@@ -28,7 +28,6 @@ pub struct Report {
 /// One stream, or with `group_reporting` a group under the name of its first job.
 pub(super) struct Entry {
     pub job: Job,
-    pub group: u32,
     pub streams: u32,
     pub outcome: Outcome,
 }
@@ -74,7 +73,13 @@ impl Entry {
             0 => Some("no operation ran".into()),
             _ => outcome.cache.warning(),
         };
-        first.into_iter().chain(outcome.warnings.iter().cloned())
+        let errors = outcome.errors.map(|(count, first)| {
+            format!(
+                "{count} operations failed, the first with: {}",
+                io::Error::from_raw_os_error(first)
+            )
+        });
+        first.into_iter().chain(errors).chain(outcome.warnings.iter().cloned())
     }
 
     /// The limits that an application using the client library has, and this run had not.
@@ -94,10 +99,15 @@ impl Entry {
         let outcome = &self.outcome;
         let options: Map<_, _> =
             self.job.written.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+        let (errors, first_error) = outcome.errors.unwrap_or_default();
         json!({
             "jobname": self.job.load.name,
-            "groupid": self.group,
+            "groupid": self.job.load.group,
             "error": 0,
+            "total_err": errors,
+            "first_error": first_error,
+            "latency_depth": outcome.latency_depth.unwrap_or(self.job.load.depth),
+            "steadystate": outcome.is_steady.map(|is_steady| json!({"attained": u8::from(is_steady)})),
             "elapsed": outcome.elapsed.as_secs_f64().ceil() as u64,
             "job options": options,
             "read": self.direction_json(&outcome.read),
@@ -193,6 +203,16 @@ impl fmt::Display for Entry {
         }
         if let bytes @ 1.. = outcome.verified_bytes {
             writeln!(out, "  verify {} as written", units::size(bytes))?;
+        }
+        if let Some(depth) = outcome.latency_depth {
+            writeln!(
+                out,
+                "  depth  {depth}, for a latency of {}",
+                units::time(load.latency_target.latency)
+            )?;
+        }
+        if let Some(is_steady) = outcome.is_steady {
+            writeln!(out, "  steady state was {}reached", if is_steady { "" } else { "not " })?;
         }
         for limit in self.lifted() {
             writeln!(out, "  lifted {limit}")?;

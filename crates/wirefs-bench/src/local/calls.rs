@@ -54,12 +54,13 @@ fn lane(files: &[OpenFile], mut block: Block, stream: &Mutex<Stream>) -> Result<
                 let file = &files[operation.file];
                 file.load(&mut block, operation);
                 let result = transfer(file, &mut block, operation);
-                let bytes = file.moved(&block, operation, result)?;
-                (now, next) = Stream::advance(stream, operation, bytes, now);
+                let moved = file.moved(&block, operation, result);
+                (now, next) = Stream::advance(stream, operation, moved, now)?;
                 continue;
             }
             Next::Sync(durability, file) => {
-                files[file].flush(durability).map(|()| lock(stream).synced(now))?
+                let result = files[file].flush(durability);
+                lock(stream).synced(result, now)?;
             }
             Next::Wait(time) => thread::sleep(time),
             Next::Done => return Ok(()),

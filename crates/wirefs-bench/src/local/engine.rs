@@ -77,7 +77,7 @@ impl Engine for LocalEngine<'_> {
         let crew = Crew::of_this_thread(ring.is_some() || workload.depth > 1);
         let mut stream = Stream::start(workload, task.plan(), crew, control);
         let finish = |stream: &mut Stream, engine| {
-            if stream.needs_final_sync(workload) {
+            if stream.needs_final_sync() {
                 files.iter().try_for_each(|file| file.sync(Durability::DataAndMetadata, stream))?;
             }
             Ok(stream.finish(engine))
@@ -141,7 +141,11 @@ impl OpenFile {
         Assignment { region, is_scratch, .. }: &Assignment,
     ) -> Result<()> {
         let length = region.end - region.start;
-        if workload.preallocate && *is_scratch && !workload.pattern.reads() {
+        if workload.preallocate
+            && !workload.fills_device
+            && *is_scratch
+            && !workload.pattern.reads()
+        {
             match fallocate(&self.file, FallocateFlags::empty(), region.start, length) {
                 Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
                 Err(error) => Err(error)
@@ -221,7 +225,7 @@ impl OpenFile {
 
     pub fn sync(&self, durability: Durability, stream: &mut Stream) -> Result<()> {
         let started = Instant::now();
-        self.flush(durability).map(|()| stream.synced(started))
+        stream.synced(self.flush(durability), started)
     }
 
     fn evidence(&self, task: Task, finished: &Finished) -> Evidence {
@@ -233,7 +237,8 @@ impl OpenFile {
         Evidence {
             backing,
             direct: self.direct,
-            region_bytes: task.files.iter().map(|file| file.region.end - file.region.start).sum(),
+            region_bytes: (task.files.iter().map(|file| file.region.end - file.region.start))
+                .fold(0, u64::saturating_add),
             read_bytes,
             fetched_bytes: counted.then_some(finished.fetched_bytes),
         }

@@ -1,4 +1,4 @@
-//! A target on this host: any file system, mount or block device.
+//! A target on this host: any file system, mount or device.
 
 mod calls;
 mod engine;
@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::folder::{Engine, Entry, Folder, Kind, Task};
+use crate::folder::{ENDLESS_BYTES, Engine, Entry, Folder, Kind, Task};
 
 struct LocalFolder(PathBuf);
 
@@ -38,6 +38,7 @@ impl Folder for LocalFolder {
             kind if kind.is_block_device() => {
                 (Kind::Data, File::open(path)?.seek(SeekFrom::End(0))?)
             }
+            kind if kind.is_char_device() => (Kind::Data, ENDLESS_BYTES),
             _ => (Kind::Other, 0),
         };
         Ok(Entry { kind, bytes, file_id: metadata.ino() })

@@ -22,8 +22,8 @@ pub(super) fn run(
     let reap = |ring: &mut Ring<Issued>, idle: &mut Vec<Block>, stream: &mut Stream, timeout| {
         if let Some(done) = ring.complete(timeout).doing(|| "wait on io_uring".into())? {
             let (operation, issued) = done.tag;
-            let bytes = files[operation.file].moved(&done.buffers, operation, done.result)?;
-            stream.transferred(operation, bytes, issued..Instant::now());
+            let moved = files[operation.file].moved(&done.buffers, operation, done.result);
+            stream.transferred(operation, moved, issued..Instant::now())?;
             idle.push(done.buffers);
         }
         Ok(())
