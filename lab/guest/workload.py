@@ -13,7 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 KIB = 1 << 10
@@ -191,12 +191,15 @@ def exclusive_creation(remote: Path, stored: Path) -> None:
 @case
 def attributes(remote: Path, stored: Path) -> None:
     moment = 1_234_567_890_987_654_321
-    (remote / "file").touch()
-    os.chown(remote / "file", USER, USER + 1)
-    os.chmod(remote / "file", 0o2751)
-    os.utime(remote / "file", ns=(moment, moment))
+    # The chmod recalls a delegation, whose times race with the utime.
+    names = [f"file{index}" for index in range(8)]
+    for name in names:
+        (remote / name).touch()
+        os.chown(remote / name, USER, USER + 1)
+        os.chmod(remote / name, 0o2751)
+        os.utime(remote / name, ns=(moment, moment))
     forget()
-    for seen in (remote / "file").stat(), (stored / "file").stat():
+    for seen in ((side / name).stat() for name in names for side in (remote, stored)):
         assert (seen.st_uid, seen.st_gid) == (USER, USER + 1)
         assert (seen.st_mode & 0o7777, seen.st_mtime_ns) == (0o2751, moment)
 
@@ -213,8 +216,22 @@ def permissions(remote: Path, stored: Path) -> None:
     assert (stored / "sealed").read_bytes() == b"its creator may still write"
 
 
+def holds_removed_file(export: Path) -> bool:
+    for link in Path("/proc").glob("[0-9]*/fd/*"):
+        with suppress(OSError):
+            if link.readlink().match(f"{export}/*/* (deleted)"):
+                return True
+    return False
+
+
 @case
 def full_disk(remote: Path, stored: Path) -> None:
+    # The server keeps a file for two seconds, so earlier cases may still be about to free space.
+    deadline = time.monotonic() + 20
+    while holds_removed_file(stored.parent):
+        assert time.monotonic() < deadline, "a removed file stays open"
+        time.sleep(0.1)
+    os.sync()
     with opened(stored / "filler", os.O_CREAT | os.O_WRONLY) as filler:
         os.posix_fallocate(filler, 0, shutil.disk_usage(stored).free - MIB)
     with (

@@ -215,6 +215,10 @@ impl File {
         self.delegations.get(&holder).map(|(delegation, _)| delegation)
     }
 
+    pub fn is_recalled_from(&self, holder: u64) -> bool {
+        self.delegations.get(&holder).is_some_and(|(_, recall)| recall.is_some())
+    }
+
     pub fn write_delegation(&self) -> Option<&Delegation> {
         let (_, (first, _)) = self.delegations.first_key_value()?;
         (first.kind == DelegationKind::Write).then_some(first)

@@ -3,8 +3,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use wirefs_proto::nfs4::Time;
-use wirefs_store::{self as store, Error, FileId, Handle, Kind, OwnChange};
+use wirefs_proto::nfs4::{Stateid, Time};
+use wirefs_store::{self as store, Error, FileId, Handle, Kind, NewAttributes, OwnChange, SetTime};
 use wirefs_transport::server::Signal;
 
 use crate::file_state::Intent;
@@ -68,6 +68,36 @@ fn clear_the_way(c: &mut Compound<'_, '_>, at: &Handle, id: FileId) -> Result<Op
     }
     await_recalls(c, id, Intent::Alter)?;
     Ok(c.caller.on(at)?.own_change(id))
+}
+
+/// The times that come back with the caller's own delegation may be on their way already, and would
+/// undo `new` (RFC 9754 §5). So a chosen time waits for them, and so does any change of the times
+/// once they are recalled.
+pub(super) fn await_own_times(
+    c: &mut Compound<'_, '_>,
+    file: &Handle,
+    new: &NewAttributes,
+    stateid: Stateid,
+) -> Result {
+    let times = [new.accessed, new.modified];
+    let moves_times = new.size.is_some() || times.iter().any(Option::is_some);
+    if !moves_times || !c.nfs4.files().may_restrict(file.fileid(), Intent::Inspect) {
+        return Ok(());
+    }
+    let (id, client, files, now) = (c.identify(*file)?.id, c.client()?, c.nfs4.files(), c.now());
+    let is_chosen = times.iter().any(|time| matches!(time, Some(SetTime::To(_))));
+    let serial = files.with(id, now, |it| {
+        let own = it.delegation_of(client.id).map(|own| own.serial);
+        own.filter(|_| is_chosen || it.is_recalled_from(client.id))
+    });
+    let key = serial.map(|serial| key_of(c.nfs4.state.common.boot, serial));
+    // A truncation under the delegation itself could not run once that is back.
+    let key = key.filter(|key| new.size.is_none() || *key != stateid.other);
+    if !key.is_some_and(|key| client.holdings().delegation(&key).is_ok_and(|it| it.has_times)) {
+        return Ok(());
+    }
+    let recalled = files.recall_for(id, None, Intent::Alter, now);
+    recalled.map_err(|signal| c.await_signal(signal, c.caller.request.waiting.limit()))
 }
 
 /// Corrects the disk's attributes by what the holder of a write delegation knows (§10.4.3).

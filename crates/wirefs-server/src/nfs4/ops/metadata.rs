@@ -6,7 +6,7 @@ use wirefs_proto::xdr::Encoder;
 use wirefs_store::{Access, Acls, Handle, Kind};
 use wirefs_transport::server::Placement;
 
-use super::conflicts::{ask_holder, before_altering};
+use super::conflicts::{ask_holder, await_own_times, before_altering};
 use super::delegations::recall_if_program;
 use super::stateids::{file_for, state_on_file};
 use crate::access_bits::{self, when};
@@ -64,6 +64,8 @@ pub(super) fn setattr(c: &mut Compound<'_, '_>, args: &SetattrArgs<'_>) -> Resul
         if !c.client()?.holdings().delegation(&key)?.has_times {
             return fail(Status::Inval);
         }
+    } else {
+        await_own_times(c, &file, &new, args.stateid)?;
     }
     if new.size.is_some() {
         file_for(c, share::WRITE, args.stateid)?;

@@ -199,6 +199,35 @@ fn a_writer_keeps_the_times_until_its_burst_is_over() {
 }
 
 #[test]
+fn times_that_come_back_late_undo_nothing_that_their_holder_set() {
+    let site = Site::new();
+    let host = site.mount_callable(1);
+    let at = |seconds| Time { seconds, nanoseconds: 0 };
+    let stale = Attributes { time_deleg_modify: Some(at(1000)), ..Attributes::default() };
+    let chosen = Some(SetTime::Client { time: at(500) });
+    for (slot, name, change, pause, mtimes) in [
+        (1, "utime", Attributes { time_modify_set: chosen, ..Attributes::default() }, 0, 500..501),
+        (2, "truncate", Attributes { size: Some(1), ..Attributes::default() }, 3, 1001..i64::MAX),
+    ] {
+        let held = host.delegation(name, BRIEFLY).unwrap();
+        site.pass(pause * SECOND);
+        let (mut first, mut second) = Default::default();
+        let set = |stateid, attributes| Operation::Setattr(SetattrArgs { stateid, attributes });
+        let change = set(Stateid::ANONYMOUS, Fattr::new(&mut first, &change));
+        let mut call = host.prepare_in(slot, &[Operation::PutFh(&held.handle), change]);
+        assert!(site.suspends(&mut call));
+        assert_eq!(host.await_recall(), held.stateid);
+        let late = set(held.stateid, Fattr::new(&mut second, &stale));
+        assert_eq!(host.on(&held.handle, late).status(), Status::Ok);
+        host.give_back(&held);
+        assert_eq!(site.finish(call).status(), Status::Ok);
+        assert!(
+            mtimes.contains(&fs::metadata(site.path(&format!("data/{name}"))).unwrap().mtime())
+        );
+    }
+}
+
+#[test]
 fn a_client_that_ignores_a_recall_delays_others_for_less_than_a_lease() {
     let site = site_with_file();
     let (deaf, writer) = (site.mount_callable(1), site.mount(2));

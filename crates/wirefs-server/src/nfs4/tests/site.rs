@@ -353,6 +353,14 @@ impl Host<'_> {
         Pending::new(self.number, &[&[Operation::Sequence(sequence)], operations].concat(), data)
     }
 
+    /// A call that may be under way beside those of `prepare`. Each `slot` but 0 takes one.
+    pub fn prepare_in(&self, slot: u32, operations: &[Operation<'_>]) -> Pending {
+        let (session, cache_this) = (self.session, false);
+        let sequence =
+            SequenceArgs { session, sequence_id: 1, slot, highest_slot: slot, cache_this };
+        Pending::new(self.number, &[&[Operation::Sequence(sequence)], operations].concat(), b"")
+    }
+
     pub fn call(&self, operations: &[Operation<'_>]) -> Answer {
         self.site.finish(self.prepare(operations, b"", false))
     }
