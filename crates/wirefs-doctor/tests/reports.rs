@@ -309,12 +309,15 @@ fn each_cause_beside_the_streams_comes_first() {
     assert_eq!(counter("server_segments", json!({"sent": 90000, "resent": 30})), healthy);
     assert_eq!(counter("idle_client", json!({"disk_busy": 0.9})), healthy);
     assert_eq!(first(&|it| it["everyday"] = paces(900)), healthy);
-    let with_quick_disk = |report: &mut Value| {
-        report["everyday"] = paces(90);
-        let disk = json!({"work": "synced-writes", "layer": "disk", "operations_per_second": 9000, "samples": []});
-        report["everyday"].as_array_mut().unwrap().push(disk);
+    let with_disk = |pace: u32| {
+        altered(|report| {
+            report["everyday"] = paces(100);
+            let disk = json!({"work": "synced-writes", "layer": "disk", "operations_per_second": pace, "samples": []});
+            report["everyday"].as_array_mut().unwrap().push(disk);
+        })
     };
-    assert_eq!(first(&with_quick_disk), healthy);
+    assert_eq!(ids(&with_disk(9000)).into_iter().next(), healthy);
+    assert_eq!(finding(&with_disk(125), "slow-sync").unwrap()["gain"], 5.0);
 }
 
 #[test]
@@ -333,10 +336,10 @@ fn settings_of_the_kernel_and_unsteady_answers_come_first() {
             set_rate(it, "nfs", "tcp", nfs);
         })
     };
-    let path = |mtu: u32| {
+    let path = |mtu: u32, experiments: Value| {
         first(&|it| {
             it["counters"]["path_mtu"] = json!(mtu);
-            it["experiments"] = json!([experiment("path", 100.0, 900.0)]);
+            it["experiments"] = experiments.clone();
         })
     };
     for (faulty, sound, wanted) in [
@@ -354,7 +357,8 @@ fn settings_of_the_kernel_and_unsteady_answers_come_first() {
         (steadiness(1.25, 3.0), steadiness(0.25, 0.3), "network-outages"),
         (steadiness(0.0, 2.0), steadiness(0.0, 0.3), "storage-stalls"),
         (quota(5.0), quota(500.0), "cpu-quota"),
-        (path(1280), path(1450), "small-mtu"),
+        (path(1280, json!([experiment("path", 100.0, 900.0)])), path(1450, json!([])), "small-mtu"),
+        (path(1280, json!([])), path(1280, json!([experiment("path", 100.0, 200.0)])), "small-mtu"),
     ] {
         assert_eq!(faulty.as_deref(), Some(wanted));
         assert_ne!(sound.as_deref(), Some(wanted));

@@ -22,14 +22,14 @@ const LEAST_HANDSHAKE_WAIT: Duration = Duration::from_millis(250);
 impl Exam<'_> {
     pub(super) fn watch_steadiness(&mut self) -> Result<()> {
         self.announce("whether the target keeps answering")?;
-        let (end, cancel) = (Instant::now() + self.plan.time / PARTS_OF_RUN, self.cancel);
+        let (length, cancel) = (self.plan.time / PARTS_OF_RUN, self.cancel);
         let round_trip = self.report.counters.round_trip_seconds.unwrap_or(0.0);
         let wait = Duration::from_secs_f64(4.0 * round_trip).max(LEAST_HANDSHAKE_WAIT);
         let (address, folder) =
             (self.far_end(), self.subject.as_ref().and_then(|it| it.folder.as_deref()));
         let (silence, changes) = std::thread::scope(|scope| {
-            let network = scope.spawn(|| longest_silence(address?, wait, end, cancel));
-            let changes = folder.map(|it| time_changes(it, end, cancel)).unwrap_or_default();
+            let network = scope.spawn(|| longest_silence(address?, wait, length, cancel));
+            let changes = folder.map(|it| time_changes(it, length, cancel)).unwrap_or_default();
             (network.join().ok().flatten(), changes)
         });
         self.report.counters.steadiness = Some(Steadiness {
@@ -45,9 +45,10 @@ impl Exam<'_> {
 fn longest_silence(
     address: SocketAddr,
     wait: Duration,
-    end: Instant,
+    length: Duration,
     cancel: &Cancel,
 ) -> Option<Duration> {
+    let end = Instant::now() + length;
     let (mut silence, mut longest, mut has_answered) = (Duration::ZERO, Duration::ZERO, false);
     while Instant::now() < end && !cancel.is_cancelled() {
         if TcpStream::connect_timeout(&address, wait)
@@ -63,15 +64,17 @@ fn longest_silence(
     has_answered.then_some(longest)
 }
 
-/// Makes and removes small files. The first may wake a disk or end a grace period, and is left out.
-fn time_changes(folder: &Path, end: Instant, cancel: &Cancel) -> Vec<Duration> {
+/// Makes and removes small files. The first may wake a disk or end a grace period, so the watch
+/// starts after it.
+fn time_changes(folder: &Path, length: Duration, cancel: &Cancel) -> Vec<Duration> {
     let change = || {
         let start = Instant::now();
-        (start < end && !cancel.is_cancelled()).then_some(())?;
         local_file(&folder.join(unique_name())).ok()?;
         let took = start.elapsed();
         std::thread::sleep(PAUSE);
         Some(took)
     };
-    std::iter::from_fn(change).skip(1).collect()
+    let Some(end) = change().map(|_| Instant::now() + length) else { return Vec::new() };
+    let goes_on = || Instant::now() < end && !cancel.is_cancelled();
+    std::iter::from_fn(|| goes_on().then(change)?).collect()
 }

@@ -32,7 +32,9 @@ pub fn outages(report: &Report) -> Option<Finding> {
 
 pub fn small_packets(report: &Report) -> Option<Finding> {
     let mtu = report.counters.path_mtu.filter(|mtu| *mtu < LEAST_USUAL_MTU)?;
-    let path = report.experiment(Change::Path).filter(|it| it.gain() >= WORTHWHILE_WITHIN_HOST)?;
+    // A run that had no time for the experiment has not cleared the path.
+    let path = report.experiment(Change::Path);
+    path.is_none_or(|it| it.gain() >= WORTHWHILE_WITHIN_HOST).then_some(())?;
     let remedy = "Look for a lowered MTU or a tunnel on the way, and for offloads that are off:";
     let commands = vec!["ip -d link".into(), "ip route show table all | grep mtu".into()];
     Some(
@@ -41,7 +43,8 @@ pub fn small_packets(report: &Report) -> Option<Finding> {
             Severity::Fault,
             "The path to the server takes only small packets.",
         )
-        .because([format!("Its MTU is {mtu}."), path.describe()])
+        .because([format!("Its MTU is {mtu}.")])
+        .because(path.map(|it| it.describe()))
         .fixed_by(remedy, commands),
     )
 }

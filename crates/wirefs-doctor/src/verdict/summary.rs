@@ -89,8 +89,8 @@ fn conclusion(report: &Report) -> Option<&'static str> {
     let has_compared =
         report.fleet.len() > 1 || figures.into_iter().any(|figure| figure.share.is_some());
     Some(match gravest.map_or(Severity::Note, |finding| finding.severity) {
-        _ if is_unexplained => "No fault was found that explains so large a loss.",
         Severity::Fault | Severity::Limit => return None,
+        _ if is_unexplained => "No fault was found that explains so large a loss.",
         _ if !has_compared => {
             "No setting looks wrong. There were no two layers to compare, so the speed is not judged."
         }

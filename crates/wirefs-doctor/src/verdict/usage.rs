@@ -73,9 +73,11 @@ pub fn slow_sync(report: &Report) -> Option<Finding> {
     is_slow.then(|| {
         let evidence =
             format!("A synced write of 4 KiB takes {}, and a read {}.", millis(sync), millis(call));
-        let at_server = at_server
-            .map(|time| format!("On the server itself, that write takes {}.", millis(time)));
-        slow_sync_finding().because([evidence]).because(at_server)
+        let finding = slow_sync_finding().because([evidence]);
+        let Some(time) = at_server else { return finding };
+        finding
+            .because([format!("On the server itself, that write takes {}.", millis(time))])
+            .gaining(sync / call.max(sync - time))
     })
 }
 
