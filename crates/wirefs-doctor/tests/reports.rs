@@ -149,9 +149,9 @@ fn a_loss_counts_only_on_the_way_of_the_users_own_data() {
 
 #[test]
 fn a_server_that_wastes_its_disk_is_told_from_a_slow_disk() {
-    let judged = |disk| {
+    let judged = |disk, from_memory| {
         let report = altered(|report| {
-            report["experiments"] = json!([experiment("server-cache", 32.0, 700.0)]);
+            report["experiments"] = json!([experiment("server-cache", 32.0, from_memory)]);
             set_rate(report, "disk", "tmpfs", disk);
             for variant in [
                 "direct, 1 stream",
@@ -164,8 +164,10 @@ fn a_server_that_wastes_its_disk_is_told_from_a_slow_disk() {
         });
         ["slow-disk", "disk-underused"].map(|id| finding(&report, id).is_some())
     };
-    assert_eq!(judged(34.0), [true, false]);
-    assert_eq!(judged(144.0), [false, true]);
+    assert_eq!(judged(34.0, 700.0), [true, false]);
+    assert_eq!(judged(34.0, 60.0), [true, false]);
+    assert_eq!(judged(34.0, 36.0), [false, false]);
+    assert_eq!(judged(144.0, 700.0), [false, true]);
 }
 
 #[test]
@@ -373,6 +375,9 @@ fn with_no_agent_slow_writes_point_to_the_disk_and_the_gaps_are_named() {
         for rung in rungs {
             (rung["read"]["cached"], rung["write"]["bytes_per_second"]) =
                 (json!(true), json!(30e6));
+            if rung["layer"] == "mount" {
+                rung["read"]["bytes_per_second"] = json!(70e6);
+            }
         }
         report["experiments"] = json!([]);
     });

@@ -104,12 +104,18 @@ impl System {
     }
 
     pub fn segments(&self) -> Option<Segments> {
-        let table = text(self.0.join("proc/net/snmp"))?;
-        let mut lines =
-            table.lines().filter(|line| line.starts_with("Tcp:")).map(str::split_whitespace);
-        let counters: BTreeMap<_, _> = lines.next()?.zip(lines.next()?).collect();
-        let counter = |name| counters.get(name)?.parse().ok();
-        Some(Segments { sent: counter("OutSegs")?, resent: counter("RetransSegs")? })
+        let counter = |file: &str, group: &str, name: &str| -> Option<u64> {
+            let table = text(self.0.join("proc/net").join(file))?;
+            let mut lines =
+                table.lines().filter(|line| line.starts_with(group)).map(str::split_whitespace);
+            lines.next()?.zip(lines.next()?).find(|(it, _)| *it == name)?.1.parse().ok()
+        };
+        // A long queue makes TCP send again what was never lost, and the receiver says so (RFC 2883).
+        let needless = counter("netstat", "TcpExt:", "TCPDSACKRecv").unwrap_or(0);
+        Some(Segments {
+            sent: counter("snmp", "Tcp:", "OutSegs")?,
+            resent: counter("snmp", "Tcp:", "RetransSegs")?.saturating_sub(needless),
+        })
     }
 
     pub(super) fn core_times(&self) -> Vec<CoreTime> {

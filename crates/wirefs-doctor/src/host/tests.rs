@@ -339,3 +339,12 @@ fn the_tightest_quota_above_the_server_is_found() {
         [("a/cpu.max", "50000 100000"), ("a/b/cpu.max", "2 1"), ("a/b/c/cpu.max", "max 100000")];
     assert_eq!(tree.put("sys/fs/cgroup", &limits).system().server_quota(), Some((50, "a".into())));
 }
+
+#[test]
+fn a_segment_that_arrived_twice_was_not_lost() {
+    let tree = Tree::new();
+    let snmp = "Ip: OutSegs\nIp: 1\nTcp: OutSegs RetransSegs\nTcp: 9000 50";
+    tree.put("proc/net", &[("snmp", snmp), ("netstat", "TcpExt: TW TCPDSACKRecv\nTcpExt: 3 46")]);
+    let segments = tree.system().segments().unwrap();
+    assert_eq!((segments.sent, segments.resent), (9000, 4));
+}

@@ -70,6 +70,7 @@ pub struct Activity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Segments {
     pub sent: u64,
+    /// Without those that had arrived after all.
     pub resent: u64,
 }
 

@@ -30,7 +30,7 @@ fn without_disk(report: &Report) -> Option<f64> {
         let first = rungs.filter_map(|rung| rung.read.as_ref()).next()?;
         first.cached.then_some(first.bytes_per_second)
     };
-    measured.or_else(|| direct(Layer::Mount)).or_else(|| direct(Layer::Nfs))
+    measured.or_else(|| [Layer::Mount, Layer::Nfs].into_iter().filter_map(direct).reduce(f64::max))
 }
 
 pub fn slow_disk(report: &Report) -> Option<Finding> {
@@ -45,7 +45,8 @@ pub fn slow_disk(report: &Report) -> Option<Finding> {
         let is_held = !figure.cached && figure.bytes_per_second * WORTHWHILE.sqrt() <= free;
         // Far below the disk's speed, the disk is not what holds it.
         let is_near = figure.bytes_per_second >= disk * CLOSE;
-        (is_held && is_near && disk * WORTHWHILE <= free)
+        let path = report.rate(Layer::Rpc, direction).map_or(free, |rpc| rpc.max(free));
+        (is_held && is_near && disk * WORTHWHILE <= path)
             .then_some((direction, disk, rung.layer, figure))
     });
     let slow: Vec<_> = slow.collect();
