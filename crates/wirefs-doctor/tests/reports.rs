@@ -126,25 +126,26 @@ fn a_grave_loss_with_no_known_cause_is_not_called_well() {
 
 #[test]
 fn a_loss_counts_only_on_the_way_of_the_users_own_data() {
-    let is_unexplained = |nfs, buffered| {
+    let severity = |nfs, direct, buffered| {
         let report = altered(|report| {
             report["experiments"] = json!([]);
             for rung in report["rungs"].clone().as_array().unwrap() {
                 let [layer, variant] = ["layer", "variant"].map(|key| rung[key].as_str().unwrap());
-                let is_buffered = variant.starts_with("buffered");
-                let rate = if layer == "nfs" {
-                    nfs
-                } else if is_buffered {
-                    buffered
-                } else {
-                    300.0
+                let rate = match layer {
+                    "nfs" => nfs,
+                    "mount" if variant.starts_with("buffered") => buffered,
+                    "mount" => direct,
+                    _ => 300.0,
                 };
                 set_rate(report, layer, variant, rate);
             }
         });
-        finding(&report, "unexplained-loss").is_some()
+        finding(&report, "unexplained-loss").map(|it| it["severity"].clone())
     };
-    assert_eq!([is_unexplained(30.0, 300.0), is_unexplained(300.0, 20.0)], [false, true]);
+    assert_eq!(severity(30.0, 300.0, 300.0), None);
+    assert_eq!(severity(30.0, 120.0, 120.0), Some(json!("note")));
+    assert_eq!(severity(30.0, 30.0, 30.0), Some(json!("limit")));
+    assert_eq!(severity(300.0, 300.0, 20.0), Some(json!("limit")));
 }
 
 #[test]
@@ -417,6 +418,15 @@ fn no_gain_is_promised_beyond_a_slow_disk() {
     assert_eq!(finding(&report, "single-connection"), None);
     let gain = finding(&report, "small-read-ahead").unwrap()["gain"].as_f64().unwrap();
     assert!((3.0..3.5).contains(&gain), "13 MB/s cannot pass the disk's 42: {gain}");
+}
+
+#[test]
+fn a_cached_stat_is_promised_no_more_than_a_program_could_gain() {
+    let report = altered(|report| {
+        set_options(report, &[("acregmax", "0")]);
+        report["experiments"] = json!([experiment("attribute-cache", 1.0, 300.0)]);
+    });
+    assert_eq!(finding(&report, "no-attribute-cache").unwrap()["gain"], 10.0);
 }
 
 #[test]

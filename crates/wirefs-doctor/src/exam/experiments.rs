@@ -129,7 +129,7 @@ impl Exam<'_> {
         let arms = [slots, SMALL_READS.depth.max(slots * 4)].map(|depth| {
             (format!("with {} in flight", count(depth, "call")), Shape { depth, ..SMALL_READS })
         });
-        self.own_design(Change::CallsInFlight, [Layer::Rpc, Layer::Nfs], arms)
+        self.own_design(Change::CallsInFlight, [Layer::Nfs, Layer::Rpc], arms)
     }
 
     fn connections(&self) -> Option<Design> {

@@ -85,6 +85,15 @@ impl Exam<'_> {
             }
             let rung = &self.report.rungs[*index];
             let what = format!("{} ({})", rung.layer.name(), rung.label());
+            if let Probe::Files { way, load, .. } = probe
+                && *direction == Direction::Write
+                && rung.write.is_none()
+            {
+                // Every rung overwrites, since a new file costs its blocks too. A failure here
+                // shows again in the sample.
+                let streams = load.shape.streams;
+                let _ = self.files(way).and_then(|files| files.fill(&mut self.bench, streams));
+            }
             let sample = self.sample(&format!("{what} {}", direction.plural()), probe);
             match self.excuse(&what, sample)? {
                 Some(sample) => {

@@ -66,9 +66,8 @@ pub fn unexplained(report: &Report, findings: &[Finding]) -> Vec<Finding> {
 
 /// The doctor's own best load of the layer, which is like that of the layer below, and each import.
 fn stream_losses(report: &Report, layer: Layer, direction: Direction) -> Vec<(f64, String)> {
-    let best = report.best(layer, direction, report.transport()).filter(|(rung, figure)| {
-        rung.imported.is_none() && !is_outdone(report, rung, figure, direction)
-    });
+    let best = report.best(layer, direction, report.transport());
+    let best = best.filter(|(rung, _)| rung.imported.is_none());
     let imported =
         report.rungs.iter().filter(|rung| rung.layer == layer && rung.imported.is_some());
     let imported = imported.filter_map(|rung| Some((rung, rung.figure(direction)?)));
@@ -87,17 +86,16 @@ fn stream_losses(report: &Report, layer: Layer, direction: Direction) -> Vec<(f6
             let blocks = count(u64::from(shape.streams) * u64::from(shape.depth), "block");
             text += &format!(", with {blocks} of {} in flight", size(shape.block_bytes));
         }
-        Some((share, text + "."))
+        Some((share * lead_of_mount(report, rung, figure, direction), text + "."))
     };
     best.into_iter().chain(imported).filter_map(loss).collect()
 }
 
 /// A loss that the mount above does not have is that of the doctor's own load.
-fn is_outdone(report: &Report, rung: &Rung, figure: &Figure, direction: Direction) -> bool {
-    let above = report.rate(Layer::Mount, direction).filter(|_| rung.layer < Layer::Mount);
-    above
-        .zip(figure.share)
-        .is_some_and(|(above, share)| above / figure.bytes_per_second * share >= LARGE_SHARE)
+fn lead_of_mount(report: &Report, rung: &Rung, figure: &Figure, direction: Direction) -> f64 {
+    let is_below = rung.layer < Layer::Mount && rung.imported.is_none();
+    let above = report.rate(Layer::Mount, direction).filter(|_| is_below);
+    above.map_or(1.0, |above| (above / figure.bytes_per_second.max(1.0)).max(1.0))
 }
 
 /// Buffered I/O is what most programs do. Small read-ahead has a finding of its own.

@@ -8,6 +8,8 @@ use crate::report::{
 
 /// Advice that the layers below leave less than this to gain is dropped.
 const WORTH_SAYING: f64 = 1.3;
+/// A cached `stat` costs next to nothing, and what else a program does soon outweighs it.
+const MOST_FROM_CACHED_STAT: f64 = 10.0;
 
 /// An experiment reads from the server's memory, but the user's reads end at the disk and the wire.
 pub fn cap_gains(report: &Report, findings: &mut Vec<Finding>) {
@@ -33,6 +35,7 @@ fn headroom(report: &Report, finding: &Finding) -> Option<f64> {
         }
         "single-connection" | "saturated-core" => (best()?.1, &[Layer::Wire, Layer::Disk]),
         "rdma-unused" => (best()?.1, &[Layer::Disk]),
+        "no-attribute-cache" => return Some(MOST_FROM_CACHED_STAT),
         _ => return None,
     };
     let ceiling =
