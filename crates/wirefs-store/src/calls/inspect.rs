@@ -53,6 +53,8 @@ pub(crate) fn access(cx: &Context<'_>, file: &Handle) -> Result<(Access, Attribu
 
 pub(crate) fn check_open(cx: &Context<'_>, file: &Handle, read: bool, write: bool) -> Result<()> {
     let file = opening::regular(cx, file)?;
+    // A hold keeps only what is in the table. This thread may still know a file that has just left.
+    opening::from_table(cx, &file.handle)?;
     let status = opening::status(cx, &file, &file)?;
     if read {
         permission::check_allowed(cx, &file, &status, Direction::Read)?;

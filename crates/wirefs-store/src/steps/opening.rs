@@ -68,7 +68,7 @@ pub(crate) fn file(cx: &Context<'_>, handle: &Handle) -> Result<FileRef> {
     Ok(file)
 }
 
-fn from_table(cx: &Context<'_>, handle: &Handle) -> Result<Arc<OpenFile>> {
+pub(crate) fn from_table(cx: &Context<'_>, handle: &Handle) -> Result<Arc<OpenFile>> {
     let (table, resolver) = (&cx.store().open, cx.resolver());
     if let Some(file) = table.get(handle) {
         return Ok(file);
