@@ -48,8 +48,12 @@ fn share_or_take(cx: &Context<'_>, handle: &Handle, kind: LeaseKind) -> Result<O
             return Ok(None);
         }
         cx.leave_loop_if(file.medium() != Medium::Memory)?;
+        // The file may lose its name before it is opened again, and the caller's OPEN must stand.
+        let (anchor, volume) =
+            (store.catalog.proc.reopen(&file, OFlags::PATH)?, file.volume.clone());
         drop(file);
         store.open.close_now(handle, 1);
+        store.open.keep(cx.export, (*handle, volume), (anchor, false))?;
         file = opening::regular(cx, handle)?;
     }
     let opened = match (kind, file.opened(Direction::Write)) {
