@@ -34,15 +34,13 @@ impl Workload {
     /// The same where it does not, for a stream that starts at `start`.
     pub(crate) fn found_file_bytes(&self, file: &Chosen, start: u64) -> u64 {
         let is_unsized = file.is_scratch && file.bytes == 0 || file.bytes == ENDLESS_BYTES;
-        match is_unsized {
-            _ if self.fills_device && (is_unsized || self.pattern == Pattern::Write) => {
-                ENDLESS_BYTES
-            }
-            true => (DEFAULT_SIZE_BYTES / self.file_count()).max(self.block_bytes),
-            false => {
-                let share = u128::from(file.bytes) * u128::from(self.size_percent) / 100;
-                (share as u64).min(file.bytes.saturating_sub(start))
-            }
+        if self.fills_device && (is_unsized || self.pattern == Pattern::Write) {
+            ENDLESS_BYTES
+        } else if is_unsized {
+            (DEFAULT_SIZE_BYTES / self.file_count()).max(self.block_bytes)
+        } else {
+            let share = u128::from(file.bytes) * u128::from(self.size_percent) / 100;
+            (share as u64).min(file.bytes.saturating_sub(start))
         }
     }
 }

@@ -126,16 +126,19 @@ impl Stream {
         if self.ramp.take_if(|ramp| elapsed >= *ramp).is_some() {
             self.measure_from(now);
         }
-        if self.plan.is_done(elapsed) {
-            return Next::Done;
+        match self.pause() {
+            Some(pause) if !self.plan.is_done(elapsed) => Next::Wait(pause),
+            _ => self.plan.next(elapsed),
         }
+    }
+
+    /// How long to wait, if the depth search or the flow holds the stream back.
+    fn pause(&self) -> Option<Duration> {
         if self.depth_search.as_ref().is_some_and(|search| self.in_flight >= search.depth) {
-            return Next::Wait(HEARTBEAT);
+            return Some(HEARTBEAT);
         }
-        if self.control.flow.as_ref().is_some_and(Flow::is_ahead) {
-            return Next::Wait(self.workload.flow.sleep.max(LEAST_FLOW_SLEEP));
-        }
-        self.plan.next(elapsed)
+        let is_ahead = self.control.flow.as_ref().is_some_and(Flow::is_ahead);
+        is_ahead.then(|| self.workload.flow.sleep.max(LEAST_FLOW_SLEEP))
     }
 
     fn measure_from(&mut self, now: Instant) {

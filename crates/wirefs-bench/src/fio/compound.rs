@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::values::{Parsed, Value};
+use super::values::{Parsed, Value, choice_of};
 use crate::choices::{BlockSizes, Distribution};
 
 impl Value<'_> {
@@ -57,11 +57,7 @@ impl Value<'_> {
         let text = self.text()?;
         let (word, more) =
             text.split_once(':').map_or((text, None), |(word, more)| (word, Some(more.into())));
-        Ok((
-            Value { raw: Some(word), kb_base: self.kb_base, warnings: Vec::new() }
-                .choice(choices)?,
-            more,
-        ))
+        Ok((choice_of(word, choices)?, more))
     }
 
     pub fn distribution(&self) -> Parsed<Distribution> {

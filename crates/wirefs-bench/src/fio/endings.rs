@@ -2,7 +2,7 @@
 
 use rustix::io::Errno;
 
-use super::values::{Parsed, Value};
+use super::values::{Parsed, Value, choice_of};
 use crate::steady::Criterion;
 use crate::workload::Reach;
 
@@ -54,9 +54,7 @@ impl Value<'_> {
     pub fn errno_lists(&self) -> Parsed<[Vec<Errno>; 3]> {
         let errno = |text: &str| match text.parse() {
             Ok(number @ 1..4096) => Ok(Errno::from_raw_os_error(number)),
-            _ => (Value { raw: Some(text), kb_base: self.kb_base, warnings: Vec::new() })
-                .choice(ERRNO_NAMES)
-                .map_err(|known| known + ", and numbers"),
+            _ => choice_of(text, ERRNO_NAMES).map_err(|known| known + ", and numbers"),
         };
         let mut lists = self.text()?.split(',');
         let mut list = || {

@@ -29,12 +29,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Parsed<T> {
-        let text = self.text()?;
-        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-        found.map(|&(_, choice)| choice).ok_or_else(|| {
-            let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-            format!("wirefs supports only {}", words.join(", "))
-        })
+        choice_of(self.text()?, choices)
     }
 
     /// A count or a number of bytes.
@@ -117,6 +112,14 @@ impl<'a> Value<'a> {
         };
         self.warnings.push(format!("this is {reading}, as in fio, where {cause}"));
     }
+}
+
+pub(super) fn choice_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
+        format!("wirefs supports only {}", words.join(", "))
+    })
 }
 
 /// The leading whole number, and what follows it in lower case.

@@ -104,17 +104,18 @@ impl System {
     }
 
     pub fn segments(&self) -> Option<Segments> {
-        let counter = |file: &str, group: &str, name: &str| -> Option<u64> {
-            let table = text(self.0.join("proc/net").join(file))?;
+        let [snmp, netstat] = ["snmp", "netstat"].map(|it| text(self.0.join("proc/net").join(it)));
+        let (snmp, netstat) = (snmp?, netstat.unwrap_or_default());
+        let counter = |table: &str, group: &str, name: &str| -> Option<u64> {
             let mut lines =
                 table.lines().filter(|line| line.starts_with(group)).map(str::split_whitespace);
             lines.next()?.zip(lines.next()?).find(|(it, _)| *it == name)?.1.parse().ok()
         };
         // A long queue makes TCP send again what was never lost, and the receiver says so (RFC 2883).
-        let needless = counter("netstat", "TcpExt:", "TCPDSACKRecv").unwrap_or(0);
+        let needless = counter(&netstat, "TcpExt:", "TCPDSACKRecv").unwrap_or(0);
         Some(Segments {
-            sent: counter("snmp", "Tcp:", "OutSegs")?,
-            resent: counter("snmp", "Tcp:", "RetransSegs")?.saturating_sub(needless),
+            sent: counter(&snmp, "Tcp:", "OutSegs")?,
+            resent: counter(&snmp, "Tcp:", "RetransSegs")?.saturating_sub(needless),
         })
     }
 
